@@ -1,0 +1,1 @@
+"""The crawler: wire format, sockets, sweep, processes, metrics and the simulated network."""

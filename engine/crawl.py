@@ -1,0 +1,72 @@
+"""One crawl, from settings to summary."""
+
+import contextlib
+import logging
+import math
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from engine.net import host
+from engine.net.addresses import Resolver, system_resolver
+from engine.net.reach import Reach, plan_reach
+from engine.net.udp import open_group
+from engine.procs.crew import Crew, split_workers
+from engine.procs.supervisor import Supervisor
+from engine.procs.writer import publish
+from engine.settings import Settings
+from engine.watch.figures import Observer
+from engine.watch.status import display, summarize
+from storage.store import claim
+
+ANY, LOOPBACK = ("0.0.0.0", "::"), ("127.0.0.1", "::1")
+log = logging.getLogger("dhtsweep")
+
+
+def crawl(
+    settings: Settings,
+    once: bool = False,
+    duration: float = math.inf,
+    simulated: bool = False,
+    reread: Callable[[], Settings] | None = None,
+    resolver: Resolver = system_resolver,
+) -> dict[str, Any]:
+    """`reread` gives the settings afresh, for the exclusions that SIGHUP reloads."""
+    reach = plan_reach(settings, resolver, host.own_addresses())
+    with contextlib.ExitStack() as stack:
+        meta = stack.enter_context(claim(Path(settings.data), simulated))
+        crew = Crew(settings, meta.node_id, _open_sockets(stack, settings, reach))
+        stack.callback(crew.pipes.remove)
+        publish(crew, meta)
+        supervisor = Supervisor(crew, reach, once, duration, lambda: (reread() if reread else settings).exclude)
+        observer = Observer(supervisor)
+        stack.callback(supervisor.children.kill)
+        supervisor.start()
+        _announce(crew)
+        if settings.metrics != "off":
+            from engine.watch.metrics import serve_metrics
+
+            serve_metrics(settings.metrics, observer)
+        with display() as show:
+
+            def refresh() -> None:
+                if crew.now() - supervisor.started >= observer.latest.seconds + 1:
+                    show(observer.take())
+
+            supervisor.run(refresh)
+        return summarize(supervisor, observer.take())
+
+
+def _open_sockets(stack: contextlib.ExitStack, settings: Settings, reach: Reach) -> dict[int, list[socket.socket]]:
+    sockets = {}
+    for family in reach.families:
+        ip = (LOOPBACK if reach.loopback else ANY)[family]
+        group = open_group(family, ip, settings.port, split_workers(settings.workers)[0])
+        sockets[family] = [stack.enter_context(sock) for sock in group]
+    return sockets
+
+
+def _announce(crew: Crew) -> None:
+    ports = " and ".join(f"IPv{4 + 2 * f} port {group[0].getsockname()[1]}" for f, group in crew.sockets.items())
+    log.info("Crawling from %s into %s. Senders: %d, receivers: %d.", ports, crew.folder, crew.senders, crew.receivers)

@@ -1,0 +1,37 @@
+"""Large zeroed arrays that cost memory only where they are touched."""
+
+import contextlib
+import math
+import mmap
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from storage.compiled import Array
+
+MAP_NORESERVE = 0x4000
+SMALL_PAGES = 4 << 20  # a small crawl should not pay for huge pages in every array
+
+
+def _mapping(count: int, dtype: DTypeLike, flags: int) -> mmap.mmap:
+    return mmap.mmap(-1, max(1, count) * np.dtype(dtype).itemsize, flags=flags | MAP_NORESERVE)
+
+
+def private(count: int, dtype: DTypeLike, dense: bool = False) -> Array:
+    """`dense` says that all of it will be used."""
+    pages = _mapping(count, dtype, mmap.MAP_PRIVATE)
+    if len(pages) > SMALL_PAGES:
+        with contextlib.suppress(OSError):  # a kernel without huge pages
+            pages.madvise(mmap.MADV_HUGEPAGE, 0 if dense else SMALL_PAGES)
+    return np.frombuffer(pages, dtype, count)
+
+
+def shared(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An array that forked children share."""
+    return np.ndarray(shape, dtype, _mapping(math.prod(shape), dtype, mmap.MAP_SHARED))
+
+
+def release(array: Array) -> None:
+    """Zero a shared array by giving its pages back."""
+    assert isinstance(array.base, mmap.mmap)
+    array.base.madvise(mmap.MADV_REMOVE)

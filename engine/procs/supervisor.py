@@ -1,0 +1,240 @@
+"""The supervisor: starts the workers, takes them through sweep after sweep, and stops them."""
+
+import errno
+import functools
+import gc
+import ipaddress
+import logging
+import math
+import os
+import signal
+import threading
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from engine.counters import Count
+from engine.net import host
+from engine.net.reach import Reach
+from engine.net.udp import kernel_drops
+from engine.procs.children import STOP_SIGNALS, Children
+from engine.procs.crew import MAX_ROUTERS, Crew
+from engine.procs.receiver import run_receiver
+from engine.procs.sender import Sender
+from engine.procs.writer import run_writer
+from engine.sweep.asking import HOST_REST_MS
+from engine.sweep.conductor import Conductor
+from engine.sweep.shard import router_rows
+from storage.errors import Failure
+
+TICK = 0.05  # seconds
+SEED_PATIENCE, ENOUGH_SEEDS = 2.0, 50  # with fewer answers by then, the routers are asked
+SILENCE_SECONDS = 8.5  # with a slow resolver, still inside 15 s of the launch
+OUTAGE_SECONDS = 120.0  # without a reply, before --once gives up
+LONGEST_RETRY = 300.0  # between sweeps that nobody answers
+LATE_REPLIES, DEGREES_UNTIL, LAST_COMMIT = 1.0, 2.8, 4.3  # seconds after being told to stop
+PROOFS = 8  # replies that must agree on our address
+log = logging.getLogger("dhtsweep")
+
+
+class Supervisor:
+    def __init__(self, crew: Crew, reach: Reach, once: bool, duration: float, reread: Callable[[], tuple[str, ...]]) -> None:
+        self.crew, self.reach, self.once, self.reread = crew, reach, once, reread
+        self.control = crew.control
+        self.children = Children()
+        self.ceiling = host.ceiling(crew.settings.rate, reach.loopback, None, host.conntrack_rate())
+        self.conductor = Conductor(crew.board, reach.families, self.ceiling.rate)
+        self.started = crew.now()
+        self.sweeps_done = 0
+        self.fullest = np.zeros((2, len(Count)), np.int64)  # the counts of the sweep with most answers
+        self.complete = False  # that sweep ran to its end
+        self._on_tick: Callable[[], None] = lambda: None
+        self._stop_at = self.started + duration
+        self._reload = self._broken = self._told_of_outage = False
+        self._public_since: float | None = None
+        self._seen_as, self._checked_at = 0, 0.0
+
+    def start(self) -> None:
+        crew = self.crew
+        crew.gates = self.reach.gates
+        for number in STOP_SIGNALS:
+            signal.signal(number, self._on_stop)
+        signal.signal(signal.SIGHUP, self._on_hangup)
+        gc.freeze()  # or the children's collectors would copy every inherited page
+        self._open_sweep()
+        self.children.start("writer", functools.partial(run_writer, crew))
+        receivers = [functools.partial(run_receiver, crew, index) for index in range(crew.receivers)]
+        threads = [receivers.pop()] if crew.settings.workers == 1 else []
+        for index in range(crew.senders):
+            self.children.start(f"sender-{index}", functools.partial(_run_sender, crew, index), *threads)
+        for index, job in enumerate(receivers):
+            self.children.start(f"receiver-{index}", job)
+
+    def run(self, on_tick: Callable[[], None]) -> None:
+        """Sweep until told to stop. Raises `Failure` if the crawl cannot go on."""
+        failures, self._on_tick = 0, on_tick
+        while True:
+            answered = self._sweep()
+            self._close_sweep()
+            if self._stopping() or (self.once and not self._broken and answered):
+                return
+            failures = 0 if answered or self._broken else failures + 1
+            # The next sweep knows nothing of this one's queries, so every host gets its rest first.
+            rest = min(HOST_REST_MS / 1000 * 2 ** min(failures, 10), LONGEST_RETRY)
+            if failures:
+                self._report_silence(f"Trying again in {rest:.0f} s.")
+            threading.Thread(target=self.reach.resolve_again, daemon=True).start()
+            resume = self.crew.now() + rest
+            while self.crew.now() < resume:
+                self._tick()
+                if self._stopping():
+                    return
+            self._open_sweep()
+
+    def sweep_counts(self) -> np.ndarray:
+        counts = np.zeros((2, len(Count)), np.int64)
+        for course in self.conductor.courses:
+            counts[course.family] = course.counts()[: len(Count)]
+        return counts
+
+    def _on_stop(self, *_: object) -> None:
+        self._stop_at = min(self._stop_at, self.crew.now())
+        self.control["sending"] = 0
+
+    def _on_hangup(self, *_: object) -> None:
+        self._reload = True
+
+    def _stopping(self) -> bool:
+        return self.crew.now() >= self._stop_at
+
+    def _open_sweep(self) -> None:
+        self.conductor.start_sweep()
+        self._broken, self._opened = False, self.crew.now()
+        self._errors_before = self.crew.board.totals()[:, Count.SEND_ERRORS].sum()
+        self.control["rate"], self.control["degrees_until"] = self.conductor.governor.rate, math.inf
+        self.control["sending"], self.control["sweep"] = 1, self.conductor.sweep
+        for course in self.conductor.courses:
+            course.on_hold = True
+        self._consider_routers()
+
+    def _consider_routers(self) -> None:
+        for course in self.conductor.courses:
+            family, answers = course.family, course.counts()[Count.RESPONSIVE]
+            no_seeds = self.crew.ledger["stored"][family, 1] < ENOUGH_SEEDS
+            if course.on_hold and answers >= ENOUGH_SEEDS:
+                course.on_hold = False
+            elif course.on_hold and (no_seeds or self.crew.now() > self._opened + SEED_PATIENCE):
+                rows = router_rows([router for router in self.reach.routers if router.family == family][:MAX_ROUTERS])
+                self.crew.routers[family, : len(rows)], self.control["routers"][family] = rows, len(rows)
+                self.control["router_calls"][family] = self.conductor.sweep
+                course.on_hold = False
+
+    def _sweep(self) -> bool:
+        """Run the open sweep to its end; False if nobody answered."""
+        answered = False
+        while not self.conductor.done and not self._broken and not self._stopping():
+            self._tick()
+            self._consider_routers()
+            self.conductor.steer(self.crew.now())
+            self.control["rate"], self.control["probing"] = self.conductor.governor.rate, self.conductor.governor.in_doubt
+            answered = answered or bool(self.sweep_counts()[:, Count.RESPONSIVE].any())
+            if not answered and self.crew.now() > self._opened + SILENCE_SECONDS:
+                break
+            self._watch_outage()
+        self.control["sending"] = 0
+        while self._stopping() and self.crew.now() < self._stop_at + LATE_REPLIES and self._in_flight():
+            self._tick()
+        return answered
+
+    def _in_flight(self) -> bool:
+        return bool(self.crew.board.standings["in_flight"].any())
+
+    def _close_sweep(self) -> None:
+        self.control["closing"] = self.conductor.sweep
+        while (self.crew.desks["closed"] != self.conductor.sweep).any():
+            self.control["degrees_until"] = self._stop_at + DEGREES_UNTIL
+            if self.crew.now() > self._stop_at + LAST_COMMIT:
+                unwritten = self.crew.desks["unwritten"].sum()
+                raise Failure(f"the store did not take the last {unwritten:,} rows in time. Earlier data is intact.")
+            self._tick(TICK / 5)
+        counts = self.sweep_counts()
+        complete = self.conductor.done and not self._broken and bool(counts[:, Count.RESPONSIVE].any())
+        self.sweeps_done += complete
+        if (complete, counts[:, Count.RESPONSIVE].sum()) >= (self.complete, self.fullest[:, Count.RESPONSIVE].sum()):
+            self.fullest, self.complete = counts, complete
+        if complete and not self.once:
+            found = counts[:, [Count.MENTIONED, Count.RESPONSIVE]].sum(axis=0)
+            log.info("Sweep %d is done: %s mentioned, %s responsive.", self.conductor.sweep, *(f"{n:,}" for n in found))
+
+    def _report_silence(self, sequel: str) -> None:
+        failed = self.crew.board.totals()[:, Count.SEND_ERRORS].sum() > self._errors_before
+        message = f"no node answered: {self.reach.silence_cause(self._send_error() if failed else '')}."
+        if self.once:
+            raise Failure(message)
+        log.warning("%s %s", message[0].upper() + message[1:], sequel)
+
+    def _send_error(self) -> str:
+        number = int(self.crew.desks["errno"].max())
+        return f"{errno.errorcode[number]} ({os.strerror(number)})" if number else ""
+
+    def _watch_outage(self) -> None:
+        silent_for = self.crew.now() - self.conductor.governor.blackout_since
+        if (silent_for > 0) != self._told_of_outage:
+            self._told_of_outage = silent_for > 0
+            cause = f"sending fails with {self._send_error()}" if self._send_error() else "the network may be down"
+            self.crew.desks["errno"] = 0
+            log.warning("%s", f"Replies have stopped: {cause}. Waiting." if silent_for > 0 else "Replies are back.")
+        if self.once and silent_for > OUTAGE_SECONDS:
+            self._close_sweep()
+            raise Failure(f"no reply for {OUTAGE_SECONDS:.0f} s, so the sweep is cut short. What it found is stored.")
+
+    def _tick(self, seconds: float = TICK) -> None:
+        for name in self.children.watch(seconds):
+            if name == "writer":
+                self.control["writer"] += 1
+            elif name.startswith("sender") and self.control["closing"] < self.conductor.sweep:
+                # Its share of the sweep is gone, so the sweep starts again from the store.
+                self._broken, self.control["closing"] = True, self.conductor.sweep
+            self.children.restart(name)
+        for family, group in self.crew.sockets.items():
+            for sender, sock in enumerate(group):
+                self.crew.board.socket_counts(family, sender)[Count.KERNEL] = kernel_drops(sock)
+        if self._reload:
+            self._reload = False
+            threading.Thread(target=self._reload_exclusions, daemon=True).start()
+        if self.crew.now() > self._checked_at + 1:
+            self._checked_at = self.crew.now()
+            self._set_ceiling()
+        self._on_tick()
+
+    def _reload_exclusions(self) -> None:
+        with _RELOADING:
+            try:
+                self.reach.read_exclusions(self.reread())
+                self.crew.publish_gates(self.reach.gates)
+                log.info("Read the exclusions again.")
+            except (Failure, OSError) as failure:
+                log.warning("The exclusions stay as they were: %s", failure)
+
+    def _set_ceiling(self) -> None:
+        reports = Counter(self.crew.desks["seen_as"].ravel().tolist())
+        del reports[0]
+        seen_as = next((value for value, votes in reports.items() if votes >= max(PROOFS, 0.75 * reports.total())), 0)
+        address, now = ipaddress.IPv4Address(seen_as), self.crew.now()
+        if seen_as and seen_as != self._seen_as:
+            self._seen_as = seen_as
+            if warning := host.ignored_by_libtorrent(address):
+                log.warning("%s", warning)
+        public = address.is_global and address in host.own_addresses()
+        self._public_since = (self._public_since or now) if public else None
+        public_for = now - self._public_since if self._public_since else None
+        self.ceiling = host.ceiling(self.crew.settings.rate, self.reach.loopback, public_for, host.conntrack_rate())
+        self.conductor.governor.ceiling = self.ceiling.rate
+
+
+_RELOADING = threading.Lock()
+
+
+def _run_sender(crew: Crew, index: int) -> None:
+    Sender(crew, index).run()

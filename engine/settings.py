@@ -1,0 +1,98 @@
+"""The settings, from config.toml and flags."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_type_hints
+
+import msgspec
+from msgspec import Meta
+
+from engine.net.addresses import split_host_port
+from engine.net.ranges import parse_range
+from storage.errors import UsageError
+
+ROUTERS = ("dht.libtorrent.org:25401", "dht.transmissionbt.com:6881", "router.bt.ouinet.work:6881")
+METRICS = "127.0.0.1:9881"
+MAX_BOOTSTRAP = 1000
+Rate = Literal["auto", "max"] | Annotated[float, Meta(ge=1, le=1e9)]
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """Each description says what is allowed."""
+
+    data: Annotated[str, Meta(min_length=1, description="the name of a folder")] = "data"
+    procs: Annotated[int, Meta(ge=0, le=128, description="a whole number from 1 to 128, or 0 for the cores")] = 0
+    port: Annotated[int, Meta(ge=0, le=65535, description="a whole number from 0 to 65535")] = 0
+    bootstrap: Annotated[
+        tuple[str, ...], Meta(max_length=MAX_BOOTSTRAP, description=f"up to {MAX_BOOTSTRAP} HOST:PORT, in a list")
+    ] = ROUTERS
+    rate: Annotated[Rate, Meta(description='"auto", "max" or a number from 1 to 1000000000')] = "auto"
+    exclude: Annotated[tuple[str, ...], Meta(description="a list of ranges or file names")] = ()
+    allow: Annotated[tuple[str, ...], Meta(description="a list of ranges such as 10.0.0.0/8")] = ()
+    ipv6: Annotated[bool, Meta(description="true or false")] = True
+    metrics: Annotated[str, Meta(description='HOST:PORT or "off"')] = METRICS
+    expire_days: Annotated[float, Meta(gt=0, le=36500, description="a number above 0, up to 36500")] = 7
+    quota_mb: Annotated[int, Meta(ge=0, description="a whole number of megabytes, or 0 for none")] = 0
+
+    @property
+    def workers(self) -> int:
+        return self.procs or min(len(os.sched_getaffinity(0)), 16)
+
+
+_HINTS = get_type_hints(Settings, include_extras=True)
+
+
+def _checked(key: str, value: Any, label: str) -> Any:
+    try:
+        if key in ("rate", "metrics") and isinstance(value, str):
+            value = value.strip().lower()
+        if key == "rate" and isinstance(value, str) and value[:1].isdigit():
+            value = float(value)
+        value = msgspec.convert(value, _HINTS[key], strict=False)
+        if key == "metrics" and value != "off":
+            split_host_port(value)
+        for item in value if key in ("bootstrap", "allow") else ():
+            split_host_port(item) if key == "bootstrap" else parse_range(item)
+    except ValueError:
+        allowed = get_args(_HINTS[key])[-1].description
+        raise UsageError(f"{label} cannot be {repr(value)[:200]}. Allowed: {allowed}.") from None
+    return value
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    values: dict[str, Any] = {}
+    for name, value in table.items():
+        key = name.lower().replace("-", "_")
+        if key not in _HINTS or key in values:
+            problem = "is set twice" if key in values else "is not a setting"
+            raise UsageError(f"{path}: {name!r} {problem}. Allowed: {', '.join(_HINTS)}.")
+        values[key] = _checked(key, value, f"{path}: {name}")
+    if "data" in values:
+        values["data"] = str(path.parent / Path(values["data"]).expanduser())
+    if "exclude" in values:
+        values["exclude"] = tuple(_beside(path, entry) for entry in values["exclude"])
+    return values
+
+
+def _beside(config: Path, entry: str) -> str:
+    path = config.parent / Path(entry).expanduser()
+    return str(path) if path.exists() else entry
+
+
+def load(config: Path | None, flags: dict[str, Any]) -> Settings:
+    """Without a named file, config.toml in the current folder, or else in the checkout, applies."""
+    usual = (Path("config.toml"), Path(__file__).parent.parent / "config.toml")
+    path = config or next((path for path in usual if path.is_file()), None)
+    values = _from_file(path) if path else {}
+    for key in _HINTS:
+        if flags.get(key) is not None:
+            value = _checked(key, flags[key], f"--{key}")
+            values[key] = values.get(key, ()) + value if key == "exclude" else value
+    return Settings(**values)

@@ -1,0 +1,1 @@
+"""A simulated Mainline DHT for the demo, the tests and the benchmark."""

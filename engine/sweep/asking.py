@@ -1,0 +1,289 @@
+"""Picks the next nodes to ask, writes their queries, and gives up on the silent ones.
+
+Order of service: probes of the link, new and stored addresses in turn, addresses that waited for
+their host, repeats while spreading, the closing wave, and last the retries.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from engine.counters import Count
+from engine.net.gate import permits
+from engine.sweep.board import COHORT_MS, COHORTS, PROBES, SENT
+from engine.sweep.idspace import aim, choose, release_claim, warm_summaries
+from engine.sweep.state import (
+    ANSWERED_IN_QUEUE,
+    CLOCK_MASK,
+    DEFERRED,
+    FRESH,
+    GIVEN_UP,
+    MAX_ANSWERS,
+    PROBED,
+    QUEUED,
+    RETRY,
+    SEEDS,
+    WAITING,
+    State,
+    pop,
+    push,
+    queue_slot,
+    queued,
+    since,
+)
+from engine.sweep.table import LOOKAHEAD, account_of, low_of
+from engine.wire.bencoding import find_node
+from engine.wire.machine import below, prefetch, roll, store32, store64, swap
+from engine.wire.packets import Packets, make_packets
+from engine.wire.tid import SERIALS, make_tid, query_hash, target_of
+from storage.compiled import Longs, inline, kernel
+from storage.rows import FORGER, RESPONSIVE, ROUTER
+
+HOST_BURST, HOST_REST_MS = 8, 10_250  # at most 8 queries to one host in any 10 s, with room for jitter
+MAX_HOST_MISSES = 24  # unanswered in a row, after which a host's further ports are not tried
+ROUTER_ATTEMPTS = 5
+SPREAD_ANSWERS = 4
+PROBE_AGE_MS = 60_000  # a node that answered longer ago may have left
+SHUFFLE = 1 << 17  # neighbours are named together; asked apart, each can use what the last one found
+LAST_THRESHOLD = 160  # in units of `hopeless`: a millionth of a node
+THRESHOLD_STEP = 8
+SCAN_STEP = 8192  # nodes weighed in one call, so that replies do not wait
+
+_SAMPLE = find_node(b"I" * 20, b"T" * 20, b"XXXX")
+_TARGET_AT, _TID_AT, _SIZE = _SAMPLE.index(b"TTTT"), _SAMPLE.index(b"XXXX"), len(_SAMPLE)
+
+
+def make_queries(count: int, family: int, node_id: bytes) -> Packets:
+    """A batch of queries in which only the address, the target and the transaction id are left to fill."""
+    packets = make_packets(count, family, slot=128)
+    packets.data.reshape(count, -1)[:, :_SIZE] = np.frombuffer(find_node(node_id, bytes(20), bytes(4)), np.uint8)
+    packets.envelopes["size"] = _SIZE
+    return packets
+
+
+@inline
+def _askable_again(node: Any) -> bool:
+    return bool(node.flags & (RESPONSIVE | FORGER | QUEUED | WAITING) == RESPONSIVE and node.strikes < 2)
+
+
+@inline
+def _pick_fresh(state: State) -> int:
+    head = state.ends[2 * FRESH]
+    near = queue_slot(state, FRESH, head)
+    far = queue_slot(state, FRESH, head + below(roll(state.dice), min(queued(state, FRESH), SHUFFLE)))
+    state.queues[near], state.queues[far] = state.queues[far], state.queues[near]
+    return pop(state, FRESH)
+
+
+@inline
+def _pick_to_spread(state: State) -> int:
+    cursor = state.cursor[0]
+    cursor.spread = max(cursor.spread, cursor.recent - len(state.recent))
+    while cursor.spread < cursor.recent:
+        number = np.int64(state.recent[cursor.spread % len(state.recent)])
+        cursor.spread += 1
+        if _askable_again(state.nodes[number]) and state.nodes[number].answers < SPREAD_ANSWERS:
+            state.nodes[number].flags |= QUEUED
+            return int(number)
+    return -1
+
+
+@inline
+def _pick_probe(state: State) -> int:
+    for _ in range(8 if state.cursor[0].recent else 0):
+        number = np.int64(state.recent[below(roll(state.dice), min(state.cursor[0].recent, len(state.recent)))])
+        node = state.nodes[number]
+        # Strikes do not bar a probe: while the link is down, every one of them is lost.
+        if not node.flags & (FORGER | ROUTER | QUEUED | WAITING) and node.answers < SPREAD_ANSWERS:
+            node.flags |= QUEUED
+            return int(number)
+    return -1
+
+
+@inline
+def _pick_for_wave(state: State) -> int:
+    """The next node that is worth the current threshold. The threshold halves with each lap."""
+    cursor = state.cursor[0]
+    for _ in range(SCAN_STEP):
+        if cursor.scan == cursor.nodes:
+            if cursor.threshold >= LAST_THRESHOLD and not cursor.lap_asked:
+                cursor.wave_left, cursor.exhausted = 0, 1
+                return -1
+            cursor.scan, cursor.lap_asked = 0, 0
+            cursor.threshold = min(cursor.threshold + THRESHOLD_STEP, LAST_THRESHOLD)
+            continue
+        number = cursor.scan
+        cursor.scan += 1
+        if number + 4 * LOOKAHEAD < cursor.nodes:
+            ahead = state.nodes[number + 4 * LOOKAHEAD]
+            if ahead.flags & RESPONSIVE and ahead.hopeless <= cursor.threshold:
+                warm_summaries(state, np.int64(ahead.id))
+                prefetch(state.answers, np.int64(ahead.answer))
+        node = state.nodes[number]
+        # Needs only fall, so a node that was not worth a higher threshold can be passed over.
+        if node.hopeless <= cursor.threshold and _askable_again(node) and node.answers < MAX_ANSWERS:
+            node.flags |= QUEUED
+            return int(number)
+    return -1
+
+
+@inline
+def _worth_a_wave(state: State, node: Any, gain: float) -> bool:
+    hopeless = -8 * math.log2(min(gain, 1.0) + 1e-12)
+    node.hopeless = min(hopeless, LAST_THRESHOLD)
+    if hopeless > state.cursor[0].threshold:
+        return False
+    state.cursor[0].wave_left -= 1
+    state.cursor[0].lap_asked += 1
+    return True
+
+
+@inline
+def _pick(state: State, turn: int, wave: bool) -> int:
+    cursor = state.cursor[0]
+    if queued(state, SEEDS) and (turn & 1 or not queued(state, FRESH)):
+        return pop(state, SEEDS)
+    if queued(state, FRESH):
+        return _pick_fresh(state)
+    if cursor.due_deferred:
+        cursor.due_deferred -= 1
+        return pop(state, DEFERRED)
+    number = _pick_to_spread(state) if state.orders[0].spreading else -1
+    return pop(state, RETRY) if number < 0 and queued(state, RETRY) and not wave else number
+
+
+@inline
+def _pass_gate(state: State, number: int, now: int, probe: bool) -> bool:
+    """The traffic rules for one query. An address whose host must rest waits its turn."""
+    node = state.nodes[number]
+    if not permits(state.gate, node.host, low_of(state, number), node.port):
+        node.strikes = GIVEN_UP
+        return False
+    account = account_of(state, number)
+    if account.host_misses >= MAX_HOST_MISSES and not node.flags & (ROUTER | RESPONSIVE):
+        node.strikes = GIVEN_UP
+        state.tally.counts[Count.CROWDED_HOST.value] += 1
+        return False
+    if since(now, account.host_sent) >= HOST_REST_MS:
+        account.host_burst = 0
+    if account.host_burst >= HOST_BURST:
+        if not probe:
+            push(state, DEFERRED, number)
+        return False
+    account.host_burst, account.host_sent = account.host_burst + 1, now
+    account.host_misses = min(account.host_misses + 1, MAX_HOST_MISSES)
+    return True
+
+
+@inline
+def _write_query(state: State, number: int, now: int, probe: bool, packets: Packets, slot: int) -> None:
+    node, cursor, envelope = state.nodes[number], state.cursor[0], packets.envelopes[slot]
+    cohort = 3 * (now // COHORT_MS % COHORTS)
+    if node.flags & (RESPONSIVE | ROUTER) == RESPONSIVE and not node.strikes:
+        probe = probe or since(now, node.sent) < PROBE_AGE_MS
+    node.flags = node.flags & ~PROBED | (PROBED if probe else 0)
+    state.tally.cohorts[cohort + SENT] += 1
+    state.tally.cohorts[cohort + PROBES] += probe
+    state.tally.counts[Count.QUERIES.value] += 1
+    state.tally.counts[Count.FIRST_QUERIES.value] += not node.pending and not node.answers
+    node.serial = (node.serial + 1) % SERIALS
+    node.pending, node.flags, node.sent = node.pending | 1 << node.serial, node.flags | WAITING, now
+    flight = state.flights[cursor.flights_in & len(state.flights) - 1]
+    flight.node, flight.sent = number, now
+    cursor.flights_in, cursor.waiting = cursor.flights_in + 1, cursor.waiting + 1
+
+    envelope.host, envelope.low, envelope.port = node.host, low_of(state, number), node.port
+    serial, at = np.int64(node.serial), slot * packets.slot
+    hashed = query_hash(state.secret, state.sweep, envelope.host, envelope.low, serial)
+    store64(packets.data, at + _TARGET_AT, swap(target_of(np.int64(node.target), hashed)))
+    store64(packets.data, at + _TARGET_AT + 8, roll(state.dice))
+    store32(packets.data, at + _TARGET_AT + 16, roll(state.dice))
+    store32(packets.data, at + _TID_AT, make_tid(hashed, serial, node.port))
+
+
+@kernel
+def ask(state: State, now: int, budget: int, probes: int, picks: Longs, packets: Packets) -> int:
+    """Write up to `budget` queries, `probes` of them to test the link, and return their number."""
+    cursor = state.cursor[0]
+    budget = min(budget, len(state.flights) - cursor.flights_in + cursor.flights_out)
+    count = picked = 0
+    for _ in range(min(probes, budget)):
+        picks[picked] = _pick_probe(state)
+        picked += picks[picked] >= 0
+    probes = picked
+    for _ in range(SCAN_STEP):
+        wave = cursor.wave_left > 0
+        while count + picked < budget:
+            picks[picked] = _pick(state, cursor.flights_in + picked, wave)
+            if picks[picked] < 0:
+                break
+            prefetch(state.nodes, picks[picked])
+            picked += 1
+        wave = wave and not picked and count < budget
+        if wave:
+            picks[0] = _pick_for_wave(state)
+            picked += picks[0] >= 0
+        if not picked:
+            break
+        for i in range(picked):
+            if i + LOOKAHEAD < picked:
+                warm_summaries(state, np.int64(state.nodes[picks[i + LOOKAHEAD]].id))
+            node = state.nodes[picks[i]]
+            needless = node.flags & (WAITING | ANSWERED_IN_QUEUE)
+            node.flags &= ~(QUEUED | ANSWERED_IN_QUEUE)
+            if needless:
+                continue
+            target, level, gain = choose(state, node)
+            if (not wave or _worth_a_wave(state, node, gain)) and _pass_gate(state, picks[i], now, i < probes):
+                state.tally.counts[Count.WAVE_QUERIES.value] += state.orders[0].wave > 0 and node.answers > 0
+                aim(state, node, target, level)
+                _write_query(state, picks[i], now, i < probes, packets, count)
+                count += 1
+        picked = probes = 0
+    return count
+
+
+@inline
+def land(state: State, node: Any) -> None:
+    """End the wait for a node's last query."""
+    node.flags &= ~WAITING
+    state.cursor[0].waiting -= 1
+    release_claim(state, node)
+
+
+@inline
+def _retry_if_due(state: State, number: int) -> None:
+    node = state.nodes[number]
+    attempts = max(state.orders[0].attempts, ROUTER_ATTEMPTS if node.flags & ROUTER else 0)
+    if not node.flags & (RESPONSIVE | QUEUED | WAITING) and node.strikes < attempts:
+        push(state, RETRY, number)
+
+
+@kernel
+def expire(state: State, now: int) -> None:
+    """Count the queries that have timed out, and queue their retries."""
+    cursor, mask = state.cursor[0], len(state.flights) - 1
+    while cursor.flights_out < cursor.flights_in:
+        flight = state.flights[cursor.flights_out & mask]
+        if since(now, flight.sent) < state.orders[0].timeout:
+            break
+        prefetch(state.nodes, np.int64(state.flights[cursor.flights_out + 2 * LOOKAHEAD & mask].node))
+        cursor.flights_out += 1
+        node = state.nodes[flight.node]
+        if node.flags & WAITING and node.sent == flight.sent:
+            land(state, node)
+            node.strikes = min(node.strikes + 1, GIVEN_UP - 1)
+            state.tally.counts[Count.TIMEOUTS.value] += 1
+            _retry_if_due(state, np.int64(flight.node))
+
+
+@kernel
+def review(state: State, pardon_from: int, pardon_until: int) -> None:
+    """Forget the strikes that our own link caused, and queue every address that has attempts left."""
+    for number in range(state.cursor[0].nodes):
+        node = state.nodes[number]
+        pardoned = (np.int64(node.sent) - pardon_from & CLOCK_MASK) < pardon_until - pardon_from
+        if pardoned and 0 < node.strikes < GIVEN_UP and not node.flags & WAITING:
+            node.strikes, node.host_misses = 0 if node.answers else node.strikes - 1, 0
+        _retry_if_due(state, number)

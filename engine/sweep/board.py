@@ -1,0 +1,100 @@
+"""What the senders and the conductor share in memory: orders one way, tallies the other."""
+
+import os
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from engine.counters import Count
+from engine.memory import shared
+from storage.compiled import Array, Bytes, Longs
+from storage.rows import FAMILIES
+
+MIN_DEPTH, MAX_DEPTH = 8, 27  # the map has 2**depth cells, of a quarter to half a node each
+BINS, BINS_AN_OCTAVE = 132, 4  # of the logarithmic histograms
+COHORTS, COHORT_MS = 1024, 100  # queries are grouped by when they were sent
+SENT, PROBES, PROBES_ANSWERED = range(3)
+
+ORDERS = np.dtype(
+    [
+        ("sweep", "i8"),
+        ("depth", "i8"),  # 0 until the first estimate of the network's size
+        ("density", "f8"),  # nodes in a cell
+        ("ball", "f8"),  # blocks of 8 cells that a reply usually covers
+        ("tightest", "f8"),  # contacts spaced closer than this around a target are forged
+        ("spreading", "i8"),  # so few nodes are known that any far target finds new ones
+        ("own_share", "f8"),  # of queries while spreading, to measure the density
+        ("timeout", "i8"),  # milliseconds
+        ("attempts", "i8"),  # unanswered queries before an address counts as silent
+        ("wave", "i8"),
+        ("wave_size", "i8"),  # for each sender
+        ("review", "i8"),  # rises when silent addresses deserve another look
+        ("pardon_from", "i8"),  # queries sent in this span may have been lost on our own link
+        ("pardon_until", "i8"),
+    ]
+)
+STANDING = np.dtype(
+    [
+        ("sweep", "i8"),
+        ("backlog", "i8"),  # addresses not yet asked
+        ("retries", "i8"),
+        ("deferred", "i8"),
+        ("in_flight", "i8"),
+        ("idle", "i8"),
+        ("wave", "i8"),  # the last one completed
+        ("exhausted", "i8"),  # that wave found nothing left to ask
+        ("review", "i8"),
+    ]
+)
+SUMMARY = np.dtype([("covered", "f4"), ("claims", "i4")])
+
+
+class Tally(NamedTuple):
+    counts: Longs
+    rtts: Longs
+    spacings: Longs  # distance between contacts, from replies about a node's own neighbourhood
+    cohorts: Longs
+
+
+class Atlas(NamedTuple):
+    """What is known of the ID space, in blocks of 8 cells. Each depth has a part of its own.
+
+    All senders write to it without locks: a lost update costs a query at the most.
+    """
+
+    summaries: Annotated[Array, SUMMARY]
+    cells: Bytes  # for each block, 8 bytes of evidence and 8 of marks
+
+
+class Board:
+    def __init__(self, senders: int) -> None:
+        self.senders = senders
+        self.secret = np.frombuffer(os.urandom(16), np.int64).copy()
+        self.orders = shared((2,), ORDERS)
+        self.standings = shared((2, senders), STANDING)
+        # Every writer has a row of its own: first the senders, then their sockets.
+        self.counts = shared((2, 2 * senders, -(-len(Count) // 8) * 8), np.int64)
+        self.rtts = shared((2, senders, BINS), np.int64)
+        self.spacings = shared((2, senders, BINS), np.int64)
+        self.cohorts = shared((senders, COHORTS, 3), np.int64)
+        blocks = 2 << MAX_DEPTH - 3
+        self.atlases = [Atlas(shared((blocks,), SUMMARY), shared((16 * blocks,), np.uint8)) for _ in FAMILIES]
+
+    def tally(self, family: int, sender: int) -> Tally:
+        at = family, sender
+        return Tally(self.counts[at], self.rtts[at], self.spacings[at], self.cohorts[sender].ravel())
+
+    def socket_counts(self, family: int, sender: int) -> Array:
+        return np.asarray(self.counts[family, self.senders + sender])
+
+    def totals(self) -> Array:
+        """Counts by family."""
+        return np.asarray(self.counts.sum(axis=1))
+
+
+def quantile(histogram: Array, share: float) -> float:
+    """The value under which `share` of a logarithmic histogram lies."""
+    running = histogram.cumsum()
+    wanted = share * running[-1]
+    found = int(running.searchsorted(wanted))
+    return float(2 ** ((found + 1 - (running[found] - wanted) / histogram[found]) / BINS_AN_OCTAVE))

@@ -1,0 +1,145 @@
+"""Steers the sweep of one address family from the senders' tallies, and tells when it is done.
+
+A sweep spreads with far targets, then asks every address once for what is unknown near it, and
+closes with waves of repeated queries for as long as they find live nodes.
+"""
+
+import math
+from collections import deque
+
+from engine.counters import Count
+from engine.memory import release
+from engine.sweep.board import MAX_DEPTH, MIN_DEPTH, Board, quantile
+from engine.sweep.idspace import BEST_VIEW
+from storage.compiled import Array
+
+SPREAD_SHARE = 1 / 16  # of the network, known before targets turn local
+FIRM_SAMPLES = 64
+FORGED_DENSITY = 256  # times the usual one
+FIRST_TIMEOUT, TIMEOUTS = 1.5, (0.25, 8.0)  # seconds
+MISSED_SHARE = 0.004  # of live nodes, that loss may pass off as silent
+MAX_ATTEMPTS = 6
+WAVE_SHARE, SMALLEST_WAVE = 0.03, 150  # queries in a wave, as a share of the responsive nodes
+WAVE_EVIDENCE = 300  # queries needed to judge the waves
+LEAST_YIELD = 0.005  # live nodes found a query
+REOPEN_SHARE = 0.002  # of the responsive nodes, found after the waves had ended
+
+
+def attempts_for(loss: float) -> int:
+    return min(MAX_ATTEMPTS, max(2, math.ceil(math.log(MISSED_SHARE) / math.log(min(max(loss, 0.001), 0.9)))))
+
+
+class Course:
+    def __init__(self, board: Board, family: int, sweep: int) -> None:
+        self.board, self.family = board, family
+        self.size = 0.0  # of the network as its routing tables hold it, silent nodes included
+        self.done = False
+        self.on_hold = False  # routers may still be added
+        self._start = board.counts[family].sum(axis=0)
+        self._rtts, self._spacings = board.rtts[family].sum(axis=0), board.spacings[family].sum(axis=0)
+        self._settle, self._linger = FIRST_TIMEOUT, FIRST_TIMEOUT
+        self._first_queries: deque[tuple[float, int]] = deque()
+        self._waving, self._wave_share = True, WAVE_SHARE
+        self._wave_ended = self._idle_since = math.inf
+        self._judged = (0, 0)  # wave queries and late finds at the last judgement
+        for array in board.atlases[family]:
+            release(array)
+        self.orders = orders = board.orders[family]
+        for field in ("depth", "tightest", "wave", "pardon_from", "pardon_until"):
+            orders[field] = 0
+        orders["spreading"], orders["own_share"], orders["attempts"] = 1, 0.5, 2
+        orders["timeout"], orders["sweep"] = 1000 * FIRST_TIMEOUT, sweep
+
+    def counts(self) -> Array:
+        """This sweep's counts."""
+        counts: Array = self.board.counts[self.family].sum(axis=0) - self._start
+        return counts
+
+    def pardon(self, start: int, end: int) -> None:
+        """Queries sent in this span of milliseconds may have been lost on our own link."""
+        if self.reviewed():
+            self.orders["pardon_from"] = start
+        self.orders["pardon_until"] = end
+        self.orders["review"] += 1
+
+    def reviewed(self) -> bool:
+        return bool((self.board.standings[self.family]["review"] == self.orders["review"]).all())
+
+    def steer(self, now: float, loss: float, link_in_doubt: bool) -> None:
+        standings = self.board.standings[self.family].copy()
+        if self.done or (standings["sweep"] != self.orders["sweep"]).any():
+            return
+        counts = self.counts().tolist()
+        self._learn_round_trips()
+        self._learn_size(counts)
+        if (attempts := attempts_for(loss)) != self.orders["attempts"]:
+            raised, self.orders["attempts"] = attempts > self.orders["attempts"], attempts
+            if raised:
+                self.pardon(0, 0 if self.reviewed() else self.orders["pardon_until"])
+        idle = standings["idle"].all() and counts[Count.FORWARDED] == counts[Count.TAKEN] and self.reviewed()
+        idle = idle and not self.on_hold
+        if not link_in_doubt:
+            self._run_waves(now, counts, standings, idle)
+        idle = idle and not self._waving and not link_in_doubt
+        self._idle_since = min(self._idle_since, now) if idle else math.inf
+        self.done = now - self._idle_since >= self._linger
+
+    def _learn_round_trips(self) -> None:
+        rtts = self.board.rtts[self.family].sum(axis=0) - self._rtts
+        if (samples := rtts.sum()) >= 8:
+            # Few samples, or early ones, have not seen the tail.
+            timeout = quantile(rtts, 0.98) / 1000 * (1.1 + 4 / math.sqrt(samples))
+            timeout = min(max(timeout, TIMEOUTS[0]), TIMEOUTS[1])
+            self.orders["timeout"] = 1000 * timeout
+            self._settle, self._linger = min(timeout, quantile(rtts, 0.75) / 1000 + 0.03), timeout / 2
+
+    def _learn_size(self, counts: list[int]) -> None:
+        spacings = self.board.spacings[self.family].sum(axis=0) - self._spacings
+        samples, orders = spacings.sum(), self.orders
+        if not samples and not orders["wave"]:
+            return
+        spacing = quantile(spacings, 0.5) if samples else 2**32
+        self.size = max(2**32 / spacing / BEST_VIEW, min(counts[Count.MENTIONED], 4 * counts[Count.RESPONSIVE]), 1)
+        wanted = min(max(math.log2(self.size) + 1.5, MIN_DEPTH), MAX_DEPTH)
+        depth = int(orders["depth"])
+        # A new depth starts with an empty map, so it has to be clearly better.
+        if abs(wanted - depth) > (0.5 if orders["spreading"] else 1.0):
+            depth = round(wanted)
+        orders["density"], orders["ball"] = self.size / 2**depth, min(max(spacing * 2 ** (depth - 32), 1), 16)
+        orders["depth"], orders["tightest"] = depth, spacing / FORGED_DENSITY if samples >= FIRM_SAMPLES else 0
+        orders["own_share"] = 0.5 if samples < FIRM_SAMPLES else 0.05
+        few_known = counts[Count.KNOWN] < SPREAD_SHARE * self.size or samples < FIRM_SAMPLES / 8
+        orders["spreading"] = few_known and not orders["wave"]
+
+    def _run_waves(self, now: float, counts: list[int], standings: Array, idle: bool) -> None:
+        self._first_queries.append((now, counts[Count.FIRST_QUERIES]))
+        while len(self._first_queries) > 1 and self._first_queries[1][0] <= now - self._settle:
+            self._first_queries.popleft()
+        responsive = counts[Count.RESPONSIVE]
+        asked, found = counts[Count.WAVE_QUERIES] - self._judged[0], counts[Count.LATE_FINDS] - self._judged[1]
+        if not self._waving:
+            self._waving = found > REOPEN_SHARE * responsive
+            return
+        # A wave is wasted on what the first queries still in flight are about to find.
+        unheard = standings["backlog"].sum() + counts[Count.FIRST_QUERIES] - self._first_queries[0][1]
+        if (standings["wave"] != self.orders["wave"]).any() or (unheard > 0.02 * counts[Count.KNOWN] and not idle):
+            return
+        if not responsive or (self.orders["spreading"] and not idle and counts[Count.KNOWN] < 0.5 * self.size):
+            self._waving = bool(responsive) or not idle
+            return
+        if self.orders["wave"]:
+            self._wave_ended = min(self._wave_ended, now)
+            if now < self._wave_ended + 2 * self._settle:  # the finds must be named, and then answer
+                return
+            if asked >= WAVE_EVIDENCE:
+                self._judged = counts[Count.WAVE_QUERIES], counts[Count.LATE_FINDS]
+                self._waving = found >= LEAST_YIELD * asked
+                self._wave_share = WAVE_SHARE * min(max(found / asked / LEAST_YIELD / 4, 1), 8)
+            if idle and standings["exhausted"].all():
+                self._judged, self._waving = (counts[Count.WAVE_QUERIES], counts[Count.LATE_FINDS]), False
+            if not self._waving or (standings["exhausted"].all() and now < self._wave_ended + 4 * self._linger):
+                return
+        self._wave_ended = math.inf
+        self.orders["wave_size"] = math.ceil(max(self._wave_share * responsive, SMALLEST_WAVE) / self.board.senders)
+        self.orders["spreading"] = 0
+        self.orders["wave"] += 1

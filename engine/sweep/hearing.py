@@ -1,0 +1,133 @@
+"""Takes in replies: credits the node, judges what it says, and sorts its contacts by owner."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from engine.counters import Count
+from engine.net.shares import owner_of
+from engine.sweep.asking import land
+from engine.sweep.board import COHORT_MS, COHORTS, PROBES_ANSWERED
+from engine.sweep.idspace import observe, recall_answers, told_before, warm_cells
+from engine.sweep.state import ANSWERED_IN_QUEUE, ASKED_OWN, LATE, PROBED, QUEUED, WAITING, State, record, since
+from engine.sweep.table import FrozenContacts, account_of, find, top_of, warm, write_sighting
+from engine.wire.machine import leading_zeros, swap
+from engine.wire.replies import REPLY
+from engine.wire.tid import target_of
+from storage.compiled import READ_ONLY, Array, inline, kernel
+from storage.rows import FORGER, NO_RTT, RESPONSIVE, ROUTER, same_node
+
+FORGED_BITS = 56  # no honest ID shares this many leading bits with a random target, or with ours
+MIN_BALL_CONTACTS = 4
+
+
+@inline
+def _beside(node: Any, top: int) -> bool:
+    return bool(leading_zeros(swap(node.id0) ^ top) >= FORGED_BITS)
+
+
+@inline
+def _credit(state: State, number: int, reply: Any, rtt: int, forged: bool, wall: int) -> None:
+    node, counts = state.nodes[number], state.tally.counts
+    counts[Count.REPLIES.value] += 1
+    first = not node.flags & RESPONSIVE
+    if first:
+        counts[Count.RESPONSIVE.value] += 1
+        counts[Count.LATE_FINDS.value] += node.flags & LATE != 0 and not forged
+        node.flags |= RESPONSIVE | (ANSWERED_IN_QUEUE if node.flags & QUEUED else 0)
+    # A node that is asked again has news for the store only if it changed, or much time has passed.
+    if first or forged or node.id != top_of(reply) or node.pending or wall > node.named + 60:
+        row = write_sighting(state, number, wall, reply)
+        row.flags |= node.flags & (RESPONSIVE | ROUTER) | (FORGER if forged else 0)
+        row.client, row.rtt_ms = reply.client, min(rtt, NO_RTT - 1) if rtt >= 0 else NO_RTT
+    node.id, node.strikes, node.answers = top_of(reply), 0, min(node.answers + 1, 255)
+    node.flags |= FORGER if forged else 0
+    state.recent[state.cursor[0].recent % len(state.recent)] = number
+    state.cursor[0].recent += 1
+
+
+@inline
+def _forward(state: State, reply: Any, contacts: Array, earlier: int, own_id: int) -> None:
+    senders = len(state.outbox_used)
+    room = len(state.outbox) // senders
+    for i in range(len(contacts)):
+        contact = contacts[i]
+        repeated = same_node(contact, reply) or _beside(contact, own_id)
+        for k in range(i):
+            repeated = repeated or same_node(contact, contacts[k])
+        if not repeated:
+            owner = owner_of(contact.host, senders)
+            at = owner * room + state.outbox_used[owner]
+            state.outbox[at] = contact
+            state.outbox[at].votes = not told_before(state, earlier, top_of(contact))
+            state.outbox_used[owner] += 1
+
+
+@inline
+def _remember(state: State, node: Any, radius: int) -> None:
+    cursor = state.cursor[0]
+    if cursor.answers + 1 < len(state.answers):
+        cursor.answers += 1
+        answer = state.answers[cursor.answers]
+        answer.target, answer.radius, answer.previous = node.target, radius, node.answer
+        node.answer = cursor.answers
+
+
+@inline
+def _hear_one(state: State, number: int, reply: Any, contacts: Array, own_id: int, wall: int) -> None:
+    node, tally = state.nodes[number], state.tally
+    node.pending &= ~(1 << reply.serial)
+    account_of(state, number).host_misses = 0
+    # Only the last query's target and time are kept. A reply to an earlier one still counts.
+    latest, rtt = reply.serial == node.serial, since(reply.arrived, node.sent)
+    rtt = rtt if rtt < 1 << 31 else 0
+    if latest:
+        if node.flags & PROBED:
+            tally.cohorts[3 * (node.sent // COHORT_MS % COHORTS) + PROBES_ANSWERED] += 1
+        if node.flags & WAITING:
+            land(state, node)
+    else:
+        rtt += state.orders[0].timeout
+    if reply.contacts < 0:
+        tally.counts[Count.ERROR_REPLIES.value] += 1
+        return
+    record(tally.rtts, rtt)
+    tally.counts[Count.RTT_TOTAL_MS.value] += rtt
+
+    target, radius = target_of(np.int64(node.target), reply.hashed), 0
+    forged = node.flags & FORGER != 0 or _beside(reply, target) or _beside(reply, own_id)
+    for i in range(len(contacts)):
+        radius = max(radius, top_of(contacts[i]) ^ node.target)
+        forged = forged or _beside(contacts[i], target)
+    if latest and len(contacts) >= MIN_BALL_CONTACTS and not forged:
+        if node.flags & ASKED_OWN and node.id == top_of(reply):
+            record(tally.spacings, radius / len(contacts))
+        forged = radius < len(contacts) * state.orders[0].tightest
+    _credit(state, number, reply, rtt if latest else -1, forged, wall)
+    if forged:
+        tally.counts[Count.FORGED_IDS.value] += 1
+        return
+    earlier = recall_answers(state, node)
+    _forward(state, reply, contacts, earlier, own_id)
+    if latest:
+        observe(state, node, contacts, radius, earlier)
+        _remember(state, node, radius if len(contacts) else 0xFFFFFFFF)
+
+
+@kernel
+def hear(
+    state: State, replies: Annotated[Array, REPLY, READ_ONLY], contacts: FrozenContacts, own_id: int, wall: int
+) -> None:
+    """The journal and each part of the outbox must have room for all of it."""
+    end = 0
+    for i in range(len(replies)):
+        warm(state, replies, i)
+        coming = replies[min(i + 3, len(replies) - 1)]
+        warm_cells(state, np.int64(state.nodes[max(0, find(state, coming.host, coming.low, coming.port))].target))
+        reply = replies[i]
+        start, end = end, end + max(reply.contacts, 0)
+        number = find(state, reply.host, reply.low, reply.port)
+        if number >= 0 and state.nodes[number].pending >> reply.serial & 1:
+            _hear_one(state, number, reply, contacts[start:end], own_id, wall)
+        else:
+            state.tally.counts[Count.REPLAYED.value] += 1

@@ -1,0 +1,121 @@
+"""One sender's share of a sweep, as flat arrays that the kernels work on."""
+
+import math
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from engine.net.gate import Gate
+from engine.sweep.board import BINS, BINS_AN_OCTAVE, ORDERS, Atlas, Tally
+from engine.wire.replies import Contacts
+from storage.compiled import Array, Longs, Words, inline
+from storage.rows import WideRows
+
+# A node's flags, beside the store's RESPONSIVE, ROUTER and FORGER.
+MENTIONED = 1 << 4
+QUEUED = 1 << 5
+WAITING = 1 << 6  # its last query is neither answered nor timed out
+STALE = 1 << 7  # named again since its last row was written
+LODGER = 1 << 8  # an earlier node has the same host, and keeps the host's account
+LATE = 1 << 9  # first heard of during the closing waves
+PROBED = 1 << 10  # it had just answered, so the fate of its last query measures the link
+ASKED_OWN = 1 << 11  # its last query was for its own neighbourhood
+ANSWERED_IN_QUEUE = 1 << 12  # a late reply made its retry needless
+
+MAX_ANSWERS = 8  # replies asked of one node in a sweep
+GIVEN_UP = 255
+CLOCK_MASK = 0xFFFFFFFF  # nodes keep milliseconds in 32 bits
+
+NODE = np.dtype(
+    [
+        ("host", "i8"),
+        ("port", "u2"),
+        ("flags", "u2"),
+        ("degree", "u2"),
+        ("pending", "u2"),  # a bit for each serial that may still be answered
+        ("named", "u4"),  # when it was last mentioned, in seconds
+        ("id", "u4"),  # this and `target` are top 32 bits
+        ("target", "u4"),
+        ("sent", "u4"),
+        ("answer", "u4"),  # its latest entry in `answers`, or 0
+        ("host_sent", "u4"),  # the host's account: last send, sends since a rest, misses in a row
+        ("host_burst", "u1"),
+        ("host_misses", "u1"),
+        ("serial", "u1"),
+        ("strikes", "u1"),
+        ("answers", "u1"),
+        ("hopeless", "u1"),  # -8 log2 of the most that another query could still find
+        ("claim_depth", "u1"),
+        ("claim_level", "u1"),
+    ]
+)
+# The part of the ID space that a reply spoke for: every ID within `radius` of `target`.
+ANSWER = np.dtype([("target", "u4"), ("radius", "u4"), ("previous", "u4")])
+FLIGHT = np.dtype([("node", "u4"), ("sent", "u4")])
+CURSOR = np.dtype(
+    [
+        (name, "i8")
+        for name in "nodes answers journal flights_in flights_out waiting recent spread "
+        "due_deferred wave_left scan threshold lap_asked exhausted note".split()
+    ]
+)
+QUEUES = 4
+FRESH, SEEDS, RETRY, DEFERRED = range(QUEUES)
+
+
+class State(NamedTuple):
+    cursor: Annotated[Array, CURSOR]
+    nodes: Annotated[Array, NODE]
+    lows: Longs  # each node's `low`; never touched for IPv4
+    index: Longs  # open addressing by host: a 32-bit hash, then the node's number plus one
+    answers: Annotated[Array, ANSWER]
+    queues: Words  # a ring of len(nodes) for each queue; a node is in one at the most
+    ends: Longs  # how many each queue has given out, and taken in
+    flights: Annotated[Array, FLIGHT]  # a ring, in the order sent
+    recent: Words  # a ring of the latest nodes to answer
+    journal: WideRows  # rows on their way to the store
+    outbox: Contacts  # an equal part for each sender
+    outbox_used: Longs
+    scratch: Longs
+    needs: Annotated[Array, np.float64]
+    dice: Longs
+    secret: Longs
+    orders: Annotated[Array, ORDERS]
+    tally: Tally
+    atlas: Atlas
+    gate: Gate
+    family: int
+    sweep: int
+
+
+@inline
+def queued(state: State, queue: int) -> int:
+    return int(state.ends[2 * queue + 1] - state.ends[2 * queue])
+
+
+@inline
+def queue_slot(state: State, queue: int, position: int) -> int:
+    return queue * len(state.nodes) + (position & len(state.nodes) - 1)
+
+
+@inline
+def push(state: State, queue: int, number: int) -> None:
+    state.nodes[number].flags |= QUEUED
+    state.queues[queue_slot(state, queue, state.ends[2 * queue + 1])] = number
+    state.ends[2 * queue + 1] += 1
+
+
+@inline
+def pop(state: State, queue: int) -> int:
+    state.ends[2 * queue] += 1
+    return np.int64(state.queues[queue_slot(state, queue, state.ends[2 * queue] - 1)])  # type: ignore[return-value]
+
+
+@inline
+def since(now: int, then: Any) -> int:
+    return int(now - np.int64(then) & CLOCK_MASK)
+
+
+@inline
+def record(histogram: Array, value: float) -> None:
+    histogram[min(int(BINS_AN_OCTAVE * math.log2(max(value, 1.0))), BINS - 1)] += 1

@@ -1,0 +1,1 @@
+"""What a crawl shows of itself: metrics, status and diagnosis."""

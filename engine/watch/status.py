@@ -1,0 +1,114 @@
+"""Shows a crawl: a live display in a terminal, log lines elsewhere, and the closing summary."""
+
+import contextlib
+import logging
+import math
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from engine.counters import DROPS, Count
+from engine.procs.supervisor import Supervisor
+from engine.sweep.course import attempts_for
+from engine.watch.figures import TARGET_A_DAY, Figures
+from storage.rows import FAMILY_NAMES
+
+LOG_SECONDS = (5, 60)  # between lines: in the first minute, and after
+log = logging.getLogger("dhtsweep")
+
+
+def _lines(now: Figures) -> dict[str, str]:
+    sweep, rates, stored = now.sweep.sum(axis=0), now.per_second, now.stored.sum(axis=0)
+    drops = [f"{reason.name.lower()} {count:,}" for reason in DROPS if (count := now.totals[:, reason].sum())]
+    limit = "" if now.rate_limit == math.inf else f"limit {now.rate_limit:,.0f}/s, "
+    return {
+        f"Sweep {now.sweep_number}": (
+            f"{now.progress:.0%}, {sweep[Count.MENTIONED]:,} mentioned, {sweep[Count.RESPONSIVE]:,} responsive, "
+            f"{now.queues['backlog']:,} to ask"
+        ),
+        "New": f"{now.new_a_second[0]:,.0f} mentioned/s, {now.new_a_second[1]:,.0f} responsive/s",
+        "A day": f"{now.projected[0]:,.0f} mentioned, {now.projected[1]:,.0f} responsive; target {TARGET_A_DAY:,}",
+        "Queries": f"{rates[Count.QUERIES]:,.0f}/s, {min(1, rates[Count.REPLIES] / (rates[Count.QUERIES] or 1)):.0%} answered",
+        "Rate": limit + now.advice,
+        "Store": f"{stored[0]:,} mentioned, {stored[1]:,} responsive, {now.store_bytes / 1e6:,.1f} MB",
+        "Drops": ", ".join(drops) or "none",
+    }
+
+
+@contextlib.contextmanager
+def display() -> Iterator[Callable[[Figures], None]]:
+    """Gives a function to call with each second's figures."""
+    if sys.stderr.isatty():
+        with _live() as show:
+            yield show
+        return
+    logged = 0.0
+
+    def write_line(now: Figures) -> None:
+        nonlocal logged
+        if now.seconds >= logged + LOG_SECONDS[now.seconds > 60]:
+            logged = now.seconds
+            log.info("%s", " | ".join(f"{name}: {text}" for name, text in _lines(now).items()))
+
+    yield write_line
+
+
+@contextlib.contextmanager
+def _live() -> Iterator[Callable[[Figures], None]]:
+    from rich.console import Console
+    from rich.live import Live
+    from rich.table import Table
+    from rich.text import Text
+
+    def show(now: Figures) -> None:
+        grid = Table.grid(padding=(0, 2))
+        for name, text in _lines(now).items():
+            grid.add_row(Text(name, "bold"), Text(text))
+        live.update(grid, refresh=True)
+
+    handlers = log.handlers
+    with Live(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        log.handlers = [logging.StreamHandler(sys.stderr)]  # now a proxy that prints above the display
+        try:
+            yield show
+        finally:
+            log.handlers = handlers
+
+
+def summarize(supervisor: Supervisor, now: Figures) -> dict[str, Any]:
+    """`mentioned` and `responsive` are those of the run's fullest sweep."""
+    sweep, totals = supervisor.fullest.sum(axis=0).tolist(), now.totals.sum(axis=0).tolist()
+    if supervisor.complete:
+        estimate = sweep[Count.RESPONSIVE] / (1 - now.loss ** attempts_for(now.loss))
+    else:
+        size = max(sum(course.size for course in supervisor.conductor.courses), sweep[Count.MENTIONED])
+        estimate = size * min(1, sweep[Count.RESPONSIVE] / max(1, sweep[Count.FIRST_QUERIES]) / (1 - now.loss))
+    return {
+        "mentioned": sweep[Count.MENTIONED],
+        "responsive": sweep[Count.RESPONSIVE],
+        "queries": totals[Count.QUERIES],
+        "seconds": round(now.seconds, 2),
+        "estimated_size": round(estimate),
+        "complete": supervisor.complete,
+        "sweeps": now.sweeps_done,
+        "replies": totals[Count.REPLIES],
+        "timeouts": totals[Count.TIMEOUTS],
+        "loss": round(now.loss, 4),
+        "families": {
+            name: {"mentioned": int(counts[Count.MENTIONED]), "responsive": int(counts[Count.RESPONSIVE])}
+            for name, counts in zip(FAMILY_NAMES, supervisor.fullest, strict=True)
+        },
+        "new_mentioned": int(now.new[:, 0].sum()),
+        "new_responsive": int(now.new[:, 1].sum()),
+        "stored_mentioned": int(now.stored[:, 0].sum()),
+        "stored_responsive": int(now.stored[:, 1].sum()),
+        "drops": {reason.name.lower(): totals[reason] for reason in DROPS},
+        "cpu_seconds": {name: round(use[0], 2) for name, use in now.usage.items()},
+    }
+
+
+def describe(summary: dict[str, Any]) -> str:
+    return (
+        "{state} after {seconds:,.1f} s and {queries:,} queries: {mentioned:,} nodes mentioned, {responsive:,} responsive. "
+        "The store has {stored_mentioned:,} nodes ({stored_responsive:,} responsive), {new_mentioned:,} of them new."
+    ).format(state="Done" if summary["complete"] else "Stopped", **summary)

@@ -1,0 +1,1 @@
+"""KRPC bytes in and out. Does no I/O."""
