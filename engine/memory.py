@@ -1,6 +1,7 @@
 """Large zeroed arrays that cost memory only where they are touched."""
 
 import contextlib
+import ctypes
 import math
 import mmap
 
@@ -29,6 +30,13 @@ def private(count: int, dtype: DTypeLike, dense: bool = False) -> Array:
 def shared(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """An array that forked children share."""
     return np.ndarray(shape, dtype, _mapping(math.prod(shape), dtype, mmap.MAP_SHARED))
+
+
+def keep_freed_memory() -> None:
+    """Have malloc use large blocks again: batches come and go all the time, and fresh pages are dear."""
+    m_trim_threshold, m_mmap_threshold = -1, -3
+    ctypes.CDLL(None).mallopt(m_trim_threshold, 64 << 20)
+    ctypes.CDLL(None).mallopt(m_mmap_threshold, 32 << 20)
 
 
 def release(array: Array) -> None:

@@ -32,7 +32,8 @@ class Rig:
         self.now, self.step = 20.0, step
         self.sent = [] if record else None  # the recording transport: (time, host, low, port)
         self.milestones = {}
-        self._wire, self._harvest = make_packets(1024, self.family), make_harvest(1024)
+        self._wire, self._harvest = make_packets(SEND_BATCH, self.family), make_harvest(SEND_BATCH)
+        self._replies = make_packets(1024, self.family)
         timetable = np.zeros(1, np.int64)
         self._pacers = [Pacer(timetable, SEND_BATCH) for _ in range(senders)]
         self._steered = 0.0
@@ -60,10 +61,10 @@ class Rig:
         self.now += self.step
         ms, rate = int(1000 * self.now), self.conductor.governor.rate
         for port in range(PORTS):
-            while count := emit(self.network.world, self._wire, port, ms):
-                envelopes = self._wire.envelopes
+            while count := emit(self.network.world, self._replies, port, ms):
+                envelopes = self._replies.envelopes
                 envelopes["host"], envelopes["low"] = envelopes["own_host"], envelopes["own_low"]
-                self.deliver(self._wire, count)
+                self.deliver(self._replies, count)
         for shard, pacer in zip(self.shards, self._pacers, strict=True):
             shard.advance(ms)
             while budget := pacer.take(self.now, rate, shard.wanted() or self.conductor.governor.in_doubt):

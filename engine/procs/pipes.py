@@ -75,5 +75,6 @@ def listen(address: str, limit: int) -> Socket:
 def connect(address: str, limit: int) -> Socket:
     socket: Socket = zmq.Context.instance().socket(zmq.PUSH)
     socket.linger, socket.sndhwm, socket.reconnect_ivl, socket.sndtimeo = 0, limit, 10, 200
+    socket.sndbuf = 1 << 20  # a whole batch in one write
     socket.connect(address)
     return socket

@@ -15,9 +15,10 @@ from engine.sweep.shard import MAX_REPLIES
 from engine.wire.packets import make_packets
 from engine.wire.replies import gather, make_harvest
 
-RECEIVE_BATCH = 128
+RECEIVE_BATCH = 256
 PIPE_MESSAGES = 64
-LONGEST_REST = 0.008  # seconds between rounds: fuller batches cost less a reply
+# Seconds between rounds. Fuller batches cost less a reply; short rests keep round trips exact.
+SHORTEST_REST, REST_A_REPLY, LONGEST_REST = 0.001, 0.0002, 0.01
 BUFFER_BYTES_A_SECOND = 1e9  # at the highest rates; a rest must not let a small buffer overflow
 
 
@@ -32,7 +33,7 @@ def run_receiver(crew: Crew, index: int) -> None:
     for descriptor in sockets:
         poller.register(descriptor, select.POLLIN)
     while True:
-        behind = False
+        behind, handed = False, 0
         for descriptor, _ in poller.poll():
             family, sender = sockets[descriptor]
             batch, counts = batches[family], crew.board.socket_counts(family, sender)
@@ -54,5 +55,6 @@ def run_receiver(crew: Crew, index: int) -> None:
                     pipes[sender].send(message, copy=False)
                     outcome = Count.HANDED
                 counts[outcome] += replies
+                handed += replies
         if not behind:
-            time.sleep(rest)
+            time.sleep(min(rest, SHORTEST_REST + REST_A_REPLY * handed))

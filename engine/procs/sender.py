@@ -49,6 +49,7 @@ class Sender:
         self._trouble = np.zeros(1, np.int64)
 
     def run(self) -> None:
+        self.crew.take_core(self.index)
         poller = zmq.Poller()
         poller.register(self.inbox, zmq.POLLIN)
         while True:
@@ -66,7 +67,8 @@ class Sender:
         now = self.crew.now()
         if self.control["closing"] >= self._sweep:
             return self._close(now, written)
-        if written and (self._journal_full() or int(now / FLUSH_SECONDS) != self._flush):
+        ripe = any(shard.journal_rows >= shard.flush_rows for shard in self.shards.values())
+        if written and (ripe or int(now / FLUSH_SECONDS) != self._flush):
             self._flush = int(now / FLUSH_SECONDS)
             for shard in self.shards.values():
                 shard.write_degrees(DEGREES_A_FLUSH)
@@ -169,7 +171,7 @@ class Sender:
         rate, probing = float(self.control["rate"]), int(self.control["probing"])
         wanted = {family: count for family, shard in self.shards.items() if (count := shard.wanted() or probing)}
         if not wanted:
-            return math.inf
+            return 0 if any(shard.prepare() for shard in self.shards.values()) else math.inf
         self._turn += 1
         family = list(wanted)[self._turn % len(wanted)]
         if budget := self.pacer.take(self.crew.now(), rate, wanted[family]):
@@ -197,7 +199,7 @@ class Sender:
                 shard.rewind_degrees()
         if written and self.shards:
             in_time = now < self.control["degrees_until"]
-            self._degrees_left = [s for s in self._degrees_left if in_time and not s.write_degrees(s.journal_limit)]
+            self._degrees_left = [s for s in self._degrees_left if in_time and not s.write_degrees(s.flush_rows)]
             self._hand_over(now)
             if not self._degrees_left:
                 self.shards, self._batches = {}, {}

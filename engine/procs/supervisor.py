@@ -15,6 +15,7 @@ from collections.abc import Callable
 import numpy as np
 
 from engine.counters import Count
+from engine.memory import keep_freed_memory
 from engine.net import host
 from engine.net.reach import Reach
 from engine.net.udp import kernel_drops
@@ -61,6 +62,9 @@ class Supervisor:
         for number in STOP_SIGNALS:
             signal.signal(number, self._on_stop)
         signal.signal(signal.SIGHUP, self._on_hangup)
+        keep_freed_memory()
+        crew.plan_cores(self.ceiling.rate)
+        crew.take_core()  # the children inherit this
         gc.freeze()  # or the children's collectors would copy every inherited page
         self._open_sweep()
         self.children.start("writer", functools.partial(run_writer, crew))

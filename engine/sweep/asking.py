@@ -12,18 +12,21 @@ import numpy as np
 from engine.counters import Count
 from engine.net.gate import permits
 from engine.sweep.board import COHORT_MS, COHORTS, PROBES, SENT
-from engine.sweep.idspace import aim, choose, release_claim, warm_summaries
+from engine.sweep.idspace import NEAR_LEVELS, aim, choose, far_target, release_claim, warm_summaries
 from engine.sweep.state import (
     ANSWERED_IN_QUEUE,
     CLOCK_MASK,
     DEFERRED,
     FRESH,
     GIVEN_UP,
+    LODGER,
     MAX_ANSWERS,
     PROBED,
     QUEUED,
+    RETRIED,
     RETRY,
     SEEDS,
+    SHARED,
     WAITING,
     State,
     pop,
@@ -32,7 +35,7 @@ from engine.sweep.state import (
     queued,
     since,
 )
-from engine.sweep.table import LOOKAHEAD, account_of, low_of
+from engine.sweep.table import LOOKAHEAD, account_of, low_of, warm_node
 from engine.wire.bencoding import find_node
 from engine.wire.machine import below, prefetch, roll, store32, store64, swap
 from engine.wire.packets import Packets, make_packets
@@ -41,7 +44,8 @@ from storage.compiled import Longs, inline, kernel
 from storage.rows import FORGER, RESPONSIVE, ROUTER
 
 HOST_BURST, HOST_REST_MS = 8, 10_250  # at most 8 queries to one host in any 10 s, with room for jitter
-MAX_HOST_MISSES = 24  # unanswered in a row, after which a host's further ports are not tried
+MAX_HOST_MISSES = 4  # with so many misses in a row, a host that must rest is not waited for,
+VOUCHERS = 3  # unless this many nodes name an address there that is still untried
 ROUTER_ATTEMPTS = 5
 SPREAD_ANSWERS = 4
 PROBE_AGE_MS = 60_000  # a node that answered longer ago may have left
@@ -65,6 +69,11 @@ def make_queries(count: int, family: int, node_id: bytes) -> Packets:
 @inline
 def _askable_again(node: Any) -> bool:
     return bool(node.flags & (RESPONSIVE | FORGER | QUEUED | WAITING) == RESPONSIVE and node.strikes < 2)
+
+
+@inline
+def _attempts(state: State, node: Any) -> int:
+    return int(max(state.orders[0].attempts, ROUTER_ATTEMPTS if node.flags & ROUTER else 0))
 
 
 @inline
@@ -95,7 +104,7 @@ def _pick_probe(state: State) -> int:
         number = np.int64(state.recent[below(roll(state.dice), min(state.cursor[0].recent, len(state.recent)))])
         node = state.nodes[number]
         # Strikes do not bar a probe: while the link is down, every one of them is lost.
-        if not node.flags & (FORGER | ROUTER | QUEUED | WAITING) and node.answers < SPREAD_ANSWERS:
+        if not node.flags & (FORGER | ROUTER | QUEUED | WAITING) and node.answers < MAX_ANSWERS:
             node.flags |= QUEUED
             return int(number)
     return -1
@@ -154,52 +163,87 @@ def _pick(state: State, turn: int, wave: bool) -> int:
 
 
 @inline
-def _pass_gate(state: State, number: int, now: int, probe: bool) -> bool:
+def _pass_gate(state: State, number: int, now: int) -> bool:
     """The traffic rules for one query. An address whose host must rest waits its turn."""
     node = state.nodes[number]
     if not permits(state.gate, node.host, low_of(state, number), node.port):
         node.strikes = GIVEN_UP
         return False
     account = account_of(state, number)
-    if account.host_misses >= MAX_HOST_MISSES and not node.flags & (ROUTER | RESPONSIVE):
+    rested, repeat = since(now, account.host_sent), node.flags & RESPONSIVE != 0
+    if rested >= HOST_REST_MS:
+        account.host_burst = 0
+    # Repeats leave half of a shared host's allowance to the nodes that have not answered yet.
+    if account.host_burst < (HOST_BURST // 2 if repeat and account.flags & SHARED else HOST_BURST):
+        account.host_burst, account.host_sent = account.host_burst + 1, now
+        account.host_misses = min(account.host_misses + (not repeat), MAX_HOST_MISSES)
+        return True
+    barren = account.host_misses == MAX_HOST_MISSES and rested > state.orders[0].timeout
+    vouched_for = node.flags & ROUTER or (node.degree >= VOUCHERS and not node.strikes)
+    if barren and not repeat and not vouched_for:
         node.strikes = GIVEN_UP
         state.tally.counts[Count.CROWDED_HOST.value] += 1
-        return False
-    if since(now, account.host_sent) >= HOST_REST_MS:
-        account.host_burst = 0
-    if account.host_burst >= HOST_BURST:
-        if not probe:
-            push(state, DEFERRED, number)
-        return False
-    account.host_burst, account.host_sent = account.host_burst + 1, now
-    account.host_misses = min(account.host_misses + 1, MAX_HOST_MISSES)
-    return True
+    elif not repeat:
+        push(state, DEFERRED, number)
+    return False
 
 
 @inline
-def _write_query(state: State, number: int, now: int, probe: bool, packets: Packets, slot: int) -> None:
-    node, cursor, envelope = state.nodes[number], state.cursor[0], packets.envelopes[slot]
+def _await_reply(state: State, number: int, now: int, probe: bool) -> None:
+    node, cursor = state.nodes[number], state.cursor[0]
     cohort = 3 * (now // COHORT_MS % COHORTS)
     if node.flags & (RESPONSIVE | ROUTER) == RESPONSIVE and not node.strikes:
         probe = probe or since(now, node.sent) < PROBE_AGE_MS
     node.flags = node.flags & ~PROBED | (PROBED if probe else 0)
     state.tally.cohorts[cohort + SENT] += 1
     state.tally.cohorts[cohort + PROBES] += probe
-    state.tally.counts[Count.QUERIES.value] += 1
-    state.tally.counts[Count.FIRST_QUERIES.value] += not node.pending and not node.answers
-    node.serial = (node.serial + 1) % SERIALS
-    node.pending, node.flags, node.sent = node.pending | 1 << node.serial, node.flags | WAITING, now
+    node.flags, node.sent = node.flags | WAITING | (RETRIED if node.strikes else 0), now
     flight = state.flights[cursor.flights_in & len(state.flights) - 1]
     flight.node, flight.sent = number, now
     cursor.flights_in, cursor.waiting = cursor.flights_in + 1, cursor.waiting + 1
 
+
+@inline
+def _write_query(state: State, number: int, target: int, packets: Packets, slot: int) -> None:
+    node, envelope, at = state.nodes[number], packets.envelopes[slot], slot * packets.slot
+    serial = (node.serial + 1) % SERIALS
+    node.serial, node.pending = serial, node.pending | 1 << serial
+    state.tally.counts[Count.QUERIES.value] += 1
     envelope.host, envelope.low, envelope.port = node.host, low_of(state, number), node.port
-    serial, at = np.int64(node.serial), slot * packets.slot
     hashed = query_hash(state.secret, state.sweep, envelope.host, envelope.low, serial)
-    store64(packets.data, at + _TARGET_AT, swap(target_of(np.int64(node.target), hashed)))
+    store64(packets.data, at + _TARGET_AT, swap(target_of(target, hashed)))
     store64(packets.data, at + _TARGET_AT + 8, roll(state.dice))
     store32(packets.data, at + _TARGET_AT + 16, roll(state.dice))
     store32(packets.data, at + _TID_AT, make_tid(hashed, serial, node.port))
+
+
+@inline
+def _ask_one(state: State, number: int, now: int, probe: bool, wave: bool, spare: int, packets: Packets, slot: int) -> int:
+    """Write the queries for one picked node, `spare` extra ones at the most, and return their number."""
+    node, counts = state.nodes[number], state.tally.counts
+    needless = node.flags & (WAITING | ANSWERED_IN_QUEUE)
+    node.flags &= ~(QUEUED | ANSWERED_IN_QUEUE)
+    if needless or (not node.answers and node.strikes >= _attempts(state, node)):
+        return 0
+    first = not node.pending and not node.answers
+    # Scouts are not waited for. They go ahead of the query that is, which has to be the latest.
+    scouts = min(state.orders[0].scouts, spare) if first and not node.flags & (SHARED | LODGER) else 0
+    for written in range(scouts + 1):
+        level, gain = NEAR_LEVELS, 0.0
+        if written < scouts:
+            target = far_target(node, roll(state.dice))
+        elif node.strikes and not node.answers:  # most retries go unanswered, so they are not worth a choice
+            target = np.int64(node.target)
+        else:
+            target, level, gain = choose(state, node)
+        if (wave and not _worth_a_wave(state, node, gain)) or not _pass_gate(state, number, now):
+            return written
+        _write_query(state, number, target, packets, slot + written)
+    counts[Count.FIRST_QUERIES.value] += first
+    counts[Count.WAVE_QUERIES.value] += state.orders[0].wave > 0 and node.answers > 0
+    aim(state, node, target, level)
+    _await_reply(state, number, now, probe)
+    return scouts + 1
 
 
 @kernel
@@ -218,7 +262,7 @@ def ask(state: State, now: int, budget: int, probes: int, picks: Longs, packets:
             picks[picked] = _pick(state, cursor.flights_in + picked, wave)
             if picks[picked] < 0:
                 break
-            prefetch(state.nodes, picks[picked])
+            warm_node(state, picks[picked])
             picked += 1
         wave = wave and not picked and count < budget
         if wave:
@@ -227,19 +271,9 @@ def ask(state: State, now: int, budget: int, probes: int, picks: Longs, packets:
         if not picked:
             break
         for i in range(picked):
-            if i + LOOKAHEAD < picked:
+            if i + LOOKAHEAD < picked and not state.nodes[picks[i + LOOKAHEAD]].strikes:
                 warm_summaries(state, np.int64(state.nodes[picks[i + LOOKAHEAD]].id))
-            node = state.nodes[picks[i]]
-            needless = node.flags & (WAITING | ANSWERED_IN_QUEUE)
-            node.flags &= ~(QUEUED | ANSWERED_IN_QUEUE)
-            if needless:
-                continue
-            target, level, gain = choose(state, node)
-            if (not wave or _worth_a_wave(state, node, gain)) and _pass_gate(state, picks[i], now, i < probes):
-                state.tally.counts[Count.WAVE_QUERIES.value] += state.orders[0].wave > 0 and node.answers > 0
-                aim(state, node, target, level)
-                _write_query(state, picks[i], now, i < probes, packets, count)
-                count += 1
+            count += _ask_one(state, picks[i], now, i < probes, wave, budget - count - picked + i, packets, count)
         picked = probes = 0
     return count
 
@@ -255,8 +289,7 @@ def land(state: State, node: Any) -> None:
 @inline
 def _retry_if_due(state: State, number: int) -> None:
     node = state.nodes[number]
-    attempts = max(state.orders[0].attempts, ROUTER_ATTEMPTS if node.flags & ROUTER else 0)
-    if not node.flags & (RESPONSIVE | QUEUED | WAITING) and node.strikes < attempts:
+    if not node.flags & (RESPONSIVE | QUEUED | WAITING) and node.strikes < _attempts(state, node):
         push(state, RETRY, number)
 
 
@@ -268,7 +301,7 @@ def expire(state: State, now: int) -> None:
         flight = state.flights[cursor.flights_out & mask]
         if since(now, flight.sent) < state.orders[0].timeout:
             break
-        prefetch(state.nodes, np.int64(state.flights[cursor.flights_out + 2 * LOOKAHEAD & mask].node))
+        warm_node(state, np.int64(state.flights[cursor.flights_out + 2 * LOOKAHEAD & mask].node))
         cursor.flights_out += 1
         node = state.nodes[flight.node]
         if node.flags & WAITING and node.sent == flight.sent:

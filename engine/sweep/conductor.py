@@ -6,7 +6,7 @@ import numpy as np
 
 from engine.counters import Count
 from engine.sweep.board import COHORT_MS, COHORTS, Board
-from engine.sweep.course import Course
+from engine.sweep.course import RIPE, Course
 from engine.sweep.governor import Governor, Window
 
 DROP_SHARE = 0.005  # of replies, that the kernel may drop before the rate falls
@@ -26,7 +26,7 @@ class Conductor:
 
     def start_sweep(self) -> None:
         self.sweep += 1
-        self.courses = [Course(self.board, family, self.sweep) for family in self.families]
+        self.courses = [Course(self.board, family, self.sweep, self.governor.rate) for family in self.families]
 
     @property
     def done(self) -> bool:
@@ -36,11 +36,11 @@ class Conductor:
         self._judge_link(now)
         self._judge_sockets(now)
         for course in self.courses:
-            course.steer(now, self.governor.likely_loss, self.governor.in_doubt)
+            course.steer(now, self.governor.likely_loss, self.governor.in_doubt, self.governor.rate)
 
     def _judge_link(self, now: float) -> None:
         timeouts = [course.orders["timeout"] for course in self.courses if course.size] or [math.inf]
-        ripe = int(1000 * now - 1.25 * min(max(timeouts), 8000)) // COHORT_MS
+        ripe = int(1000 * now - RIPE * min(max(timeouts), 8000)) // COHORT_MS
         for cohort in range(max(self._cohort, ripe - COHORTS // 2), ripe):
             totals = self.board.cohorts[:, cohort % COHORTS].sum(axis=0)
             # A slot is used again every 102 s, so what it gained after its turn is cleared half-way.

@@ -9,16 +9,19 @@ from collections import deque
 
 from engine.counters import Count
 from engine.memory import release
-from engine.sweep.board import MAX_DEPTH, MIN_DEPTH, Board, quantile
+from engine.sweep.board import BINS_AN_OCTAVE, MAX_DEPTH, MIN_DEPTH, Board, quantile
 from engine.sweep.idspace import BEST_VIEW
 from storage.compiled import Array
 
 SPREAD_SHARE = 1 / 16  # of the network, known before targets turn local
+SCOUTS, SCOUT_SHARE, FIRST_SCOUTED, SCOUT_RATE = 3, 1 / 256, 40, 5000
 FIRM_SAMPLES = 64
+RIPE = 1.25  # timeouts after which the probes of a cohort are judged
 FORGED_DENSITY = 256  # times the usual one
 FIRST_TIMEOUT, TIMEOUTS = 1.5, (0.25, 8.0)  # seconds
-MISSED_SHARE = 0.004  # of live nodes, that loss may pass off as silent
-MAX_ATTEMPTS = 6
+# The share of live nodes that loss may pass off as silent after 2, 3, ... attempts. Each further
+# attempt costs as much as the last and finds less, so more is let go.
+MISSED_SHARES = (0.0042, 0.007, 0.008, 0.009)
 WAVE_SHARE, SMALLEST_WAVE = 0.03, 150  # queries in a wave, as a share of the responsive nodes
 WAVE_EVIDENCE = 300  # queries needed to judge the waves
 LEAST_YIELD = 0.005  # live nodes found a query
@@ -26,13 +29,15 @@ REOPEN_SHARE = 0.002  # of the responsive nodes, found after the waves had ended
 
 
 def attempts_for(loss: float) -> int:
-    return min(MAX_ATTEMPTS, max(2, math.ceil(math.log(MISSED_SHARE) / math.log(min(max(loss, 0.001), 0.9)))))
+    enough = (attempts for attempts, share in enumerate(MISSED_SHARES, 2) if loss**attempts <= share)
+    return next(enough, len(MISSED_SHARES) + 2)
 
 
 class Course:
-    def __init__(self, board: Board, family: int, sweep: int) -> None:
+    def __init__(self, board: Board, family: int, sweep: int, rate: float) -> None:
         self.board, self.family = board, family
         self.size = 0.0  # of the network as its routing tables hold it, silent nodes included
+        self.loss = self._slow_share = 0.0  # a slow reply is too late for a probe, but not lost
         self.done = False
         self.on_hold = False  # routers may still be added
         self._start = board.counts[family].sum(axis=0)
@@ -45,9 +50,10 @@ class Course:
         for array in board.atlases[family]:
             release(array)
         self.orders = orders = board.orders[family]
-        for field in ("depth", "tightest", "wave", "pardon_from", "pardon_until"):
+        for field in ("depth", "expected", "tightest", "wave", "pardon_from", "pardon_until"):
             orders[field] = 0
         orders["spreading"], orders["own_share"], orders["attempts"] = 1, 0.5, 2
+        self._order_scouts(0, rate)
         orders["timeout"], orders["sweep"] = 1000 * FIRST_TIMEOUT, sweep
 
     def counts(self) -> Array:
@@ -65,14 +71,16 @@ class Course:
     def reviewed(self) -> bool:
         return bool((self.board.standings[self.family]["review"] == self.orders["review"]).all())
 
-    def steer(self, now: float, loss: float, link_in_doubt: bool) -> None:
+    def steer(self, now: float, probe_loss: float, link_in_doubt: bool, rate: float) -> None:
         standings = self.board.standings[self.family].copy()
         if self.done or (standings["sweep"] != self.orders["sweep"]).any():
             return
         counts = self.counts().tolist()
         self._learn_round_trips()
         self._learn_size(counts)
-        if (attempts := attempts_for(loss)) != self.orders["attempts"]:
+        self._order_scouts(counts[Count.KNOWN], rate)
+        self.loss = max(0.0, 1 - (1 - probe_loss) / (1 - self._slow_share))
+        if (attempts := attempts_for(self.loss)) != self.orders["attempts"]:
             raised, self.orders["attempts"] = attempts > self.orders["attempts"], attempts
             if raised:
                 self.pardon(0, 0 if self.reviewed() else self.orders["pardon_until"])
@@ -84,6 +92,10 @@ class Course:
         self._idle_since = min(self._idle_since, now) if idle else math.inf
         self.done = now - self._idle_since >= self._linger
 
+    def _order_scouts(self, known: int, rate: float) -> None:
+        few = known < min(max(SCOUT_SHARE * self.size, FIRST_SCOUTED), rate / 50)
+        self.orders["scouts"] = SCOUTS if few and rate >= SCOUT_RATE and self.orders["spreading"] else 0
+
     def _learn_round_trips(self) -> None:
         rtts = self.board.rtts[self.family].sum(axis=0) - self._rtts
         if (samples := rtts.sum()) >= 8:
@@ -91,6 +103,7 @@ class Course:
             timeout = quantile(rtts, 0.98) / 1000 * (1.1 + 4 / math.sqrt(samples))
             timeout = min(max(timeout, TIMEOUTS[0]), TIMEOUTS[1])
             self.orders["timeout"] = 1000 * timeout
+            self._slow_share = rtts[math.ceil(BINS_AN_OCTAVE * math.log2(1000 * RIPE * timeout)) :].sum() / samples
             self._settle, self._linger = min(timeout, quantile(rtts, 0.75) / 1000 + 0.03), timeout / 2
 
     def _learn_size(self, counts: list[int]) -> None:
@@ -110,6 +123,7 @@ class Course:
         orders["own_share"] = 0.5 if samples < FIRM_SAMPLES else 0.05
         few_known = counts[Count.KNOWN] < SPREAD_SHARE * self.size or samples < FIRM_SAMPLES / 8
         orders["spreading"] = few_known and not orders["wave"]
+        orders["expected"] = self.size / self.board.senders if samples >= 3 else 0
 
     def _run_waves(self, now: float, counts: list[int], standings: Array, idle: bool) -> None:
         self._first_queries.append((now, counts[Count.FIRST_QUERIES]))

@@ -9,21 +9,21 @@ from engine.net.shares import owner_of
 from engine.sweep.asking import land
 from engine.sweep.board import COHORT_MS, COHORTS, PROBES_ANSWERED
 from engine.sweep.idspace import observe, recall_answers, told_before, warm_cells
-from engine.sweep.state import ANSWERED_IN_QUEUE, ASKED_OWN, LATE, PROBED, QUEUED, WAITING, State, record, since
+from engine.sweep.state import ANSWERED_IN_QUEUE, ASKED_OWN, LATE, PROBED, QUEUED, RETRIED, WAITING, State, record, since
 from engine.sweep.table import FrozenContacts, account_of, find, top_of, warm, write_sighting
-from engine.wire.machine import leading_zeros, swap
+from engine.wire.machine import swap
 from engine.wire.replies import REPLY
 from engine.wire.tid import target_of
 from storage.compiled import READ_ONLY, Array, inline, kernel
 from storage.rows import FORGER, NO_RTT, RESPONSIVE, ROUTER, same_node
 
-FORGED_BITS = 56  # no honest ID shares this many leading bits with a random target, or with ours
+FORGED_BITS = -1 << 8  # no honest ID shares its first 56 bits with a random target, or with ours
 MIN_BALL_CONTACTS = 4
 
 
 @inline
-def _beside(node: Any, top: int) -> bool:
-    return bool(leading_zeros(swap(node.id0) ^ top) >= FORGED_BITS)
+def _beside(node: Any, top: int, bits: int) -> bool:
+    return bool((swap(node.id0) ^ top) & bits == 0)
 
 
 @inline
@@ -32,6 +32,7 @@ def _credit(state: State, number: int, reply: Any, rtt: int, forged: bool, wall:
     counts[Count.REPLIES.value] += 1
     first = not node.flags & RESPONSIVE
     if first:
+        account_of(state, number).host_misses = 0
         counts[Count.RESPONSIVE.value] += 1
         counts[Count.LATE_FINDS.value] += node.flags & LATE != 0 and not forged
         node.flags |= RESPONSIVE | (ANSWERED_IN_QUEUE if node.flags & QUEUED else 0)
@@ -47,19 +48,19 @@ def _credit(state: State, number: int, reply: Any, rtt: int, forged: bool, wall:
 
 
 @inline
-def _forward(state: State, reply: Any, contacts: Array, earlier: int, own_id: int) -> None:
+def _forward(state: State, reply: Any, contacts: Array, earlier: int, latest: bool, own_id: int) -> None:
     senders = len(state.outbox_used)
     room = len(state.outbox) // senders
     for i in range(len(contacts)):
         contact = contacts[i]
-        repeated = same_node(contact, reply) or _beside(contact, own_id)
+        repeated = same_node(contact, reply) or _beside(contact, own_id, FORGED_BITS)
         for k in range(i):
             repeated = repeated or same_node(contact, contacts[k])
         if not repeated:
             owner = owner_of(contact.host, senders)
             at = owner * room + state.outbox_used[owner]
             state.outbox[at] = contact
-            state.outbox[at].votes = not told_before(state, earlier, top_of(contact))
+            state.outbox[at].votes = latest and not told_before(state, earlier, top_of(contact))
             state.outbox_used[owner] += 1
 
 
@@ -77,7 +78,6 @@ def _remember(state: State, node: Any, radius: int) -> None:
 def _hear_one(state: State, number: int, reply: Any, contacts: Array, own_id: int, wall: int) -> None:
     node, tally = state.nodes[number], state.tally
     node.pending &= ~(1 << reply.serial)
-    account_of(state, number).host_misses = 0
     # Only the last query's target and time are kept. A reply to an earlier one still counts.
     latest, rtt = reply.serial == node.serial, since(reply.arrived, node.sent)
     rtt = rtt if rtt < 1 << 31 else 0
@@ -86,7 +86,7 @@ def _hear_one(state: State, number: int, reply: Any, contacts: Array, own_id: in
             tally.cohorts[3 * (node.sent // COHORT_MS % COHORTS) + PROBES_ANSWERED] += 1
         if node.flags & WAITING:
             land(state, node)
-    else:
+    elif node.flags & RETRIED:
         rtt += state.orders[0].timeout
     if reply.contacts < 0:
         tally.counts[Count.ERROR_REPLIES.value] += 1
@@ -95,10 +95,11 @@ def _hear_one(state: State, number: int, reply: Any, contacts: Array, own_id: in
     tally.counts[Count.RTT_TOTAL_MS.value] += rtt
 
     target, radius = target_of(np.int64(node.target), reply.hashed), 0
-    forged = node.flags & FORGER != 0 or _beside(reply, target) or _beside(reply, own_id)
+    bits = FORGED_BITS if latest else 0xFFFFFFFF  # the part of an earlier target that its id gives
+    forged = node.flags & FORGER != 0 or _beside(reply, target, bits) or _beside(reply, own_id, FORGED_BITS)
     for i in range(len(contacts)):
         radius = max(radius, top_of(contacts[i]) ^ node.target)
-        forged = forged or _beside(contacts[i], target)
+        forged = forged or _beside(contacts[i], target, bits)
     if latest and len(contacts) >= MIN_BALL_CONTACTS and not forged:
         if node.flags & ASKED_OWN and node.id == top_of(reply):
             record(tally.spacings, radius / len(contacts))
@@ -108,7 +109,7 @@ def _hear_one(state: State, number: int, reply: Any, contacts: Array, own_id: in
         tally.counts[Count.FORGED_IDS.value] += 1
         return
     earlier = recall_answers(state, node)
-    _forward(state, reply, contacts, earlier, own_id)
+    _forward(state, reply, contacts, earlier, latest, own_id)
     if latest:
         observe(state, node, contacts, radius, earlier)
         _remember(state, node, radius if len(contacts) else 0xFFFFFFFF)

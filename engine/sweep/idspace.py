@@ -24,10 +24,11 @@ WIDEST_BALL = 512  # cells; a wider ball says too little about any one of them
 
 # Levels name a node's buckets by size: level k spans 2**k blocks, and OWN is the node's own block.
 OWN, NEAR_LEVELS = -1, 5
+NEAR_BLOCKS = 1 << NEAR_LEVELS
 FULL_BUCKET_WORTH = 0.8  # for each doubling past a reply's size: full buckets repeat the same old nodes
 FAR_WORTH = 0.4
 FAR_SAMPLES = 4
-CLAIM = 12  # the evidence that a query in flight is expected to bring
+CLAIM = 12  # of a query in flight: it about halves the need of the blocks that it asks for
 SCRATCH = 2 * MAX_ANSWERS
 
 
@@ -121,19 +122,42 @@ def observe(state: State, node: Any, contacts: Array, radius: int, earlier: int)
 
 
 @inline
+def _open_need(summary: Any) -> Any:
+    """A block's need, less what queries in flight will meet."""
+    claimed = np.float32(1) + np.float32(abs(summary.claims)) * np.float32(1 / 24)
+    return (np.float32(8) - summary.covered) / (claimed * claimed)
+
+
+@inline
 def _need(state: State, depth: int, block: int, earlier: int) -> float:
     """What a node could still add about a block."""
     if earlier and told_before(state, earlier, (2 * (block - (1 << depth - 3)) + 1) << 34 - depth):
         return 0.0
-    summary = state.atlas.summaries[block]
-    return float((8.0 - summary.covered) * MISSED[min(max(summary.claims, 0), 255)])
+    return float(_open_need(state.atlas.summaries[block]))
 
 
 @inline
-def _spread(state: State, node: Any, random: int) -> int:
-    """A far target: each repeated query looks into the next bucket."""
-    bit = 1 << 31 - min(node.answers, 7)
-    return int(random & 0xFFFFFFFF if not node.answers else (node.id ^ bit) & -bit | random & bit - 1)
+def _weigh_levels(state: State, depth: int, home: int, earlier: int) -> None:
+    """Set needs[k + 1] to the need of level k, and needs[0] to that of the node's own block."""
+    tree, first = state.tree, home & -NEAR_BLOCKS  # a binary tree of sums, with the blocks as leaves
+    near, leaves = state.atlas.summaries[first : first + NEAR_BLOCKS], tree[NEAR_BLOCKS:]
+    for i in range(NEAR_BLOCKS):
+        leaves[i] = _open_need(near[i])
+    for i in range(NEAR_BLOCKS if earlier else 0):
+        leaves[i] = _need(state, depth, first + i, earlier)
+    for i in range(NEAR_BLOCKS - 1, 1, -1):
+        tree[i] = tree[2 * i] + tree[2 * i + 1]
+    leaf = NEAR_BLOCKS + home - first
+    state.needs[0] = tree[leaf]
+    for level in range(NEAR_LEVELS):
+        state.needs[level + 1] = tree[leaf >> level ^ 1]
+
+
+@inline
+def far_target(node: Any, random: int) -> int:
+    """Each further query to a node looks into its next bucket."""
+    bit = 1 << 31 - min(node.serial, 7)
+    return int((node.id ^ bit) & -bit | random & bit - 1)
 
 
 @inline
@@ -144,15 +168,9 @@ def choose(state: State, node: Any) -> tuple[int, int, float]:
     if orders.spreading or not depth:
         if not node.answers and below(random >> 32, 1024) < 1024 * orders.own_share:
             return np.int64(node.id) ^ random & 15, OWN, 8.0  # type: ignore[return-value]
-        return _spread(state, node, random), NEAR_LEVELS, 8.0
+        return far_target(node, random), NEAR_LEVELS, 8.0
     earlier, home = recall_answers(state, node), _block(depth, np.int64(node.id))
-    # needs[k + 1] is the need of level k, and needs[0] that of the node's own block.
-    needs[0] = _need(state, depth, home, earlier)
-    for level in range(NEAR_LEVELS):
-        total = 0.0
-        for distance in range(1 << level, 2 << level):
-            total += _need(state, depth, home ^ distance, earlier)
-        needs[level + 1] = total
+    _weigh_levels(state, depth, home, earlier)
 
     best, best_level, nearer, worth = -1.0, OWN, 0.0, 1.0
     for level in range(OWN, NEAR_LEVELS):
@@ -174,12 +192,11 @@ def choose(state: State, node: Any) -> tuple[int, int, float]:
     if best_level != OWN:
         for distance in range(1 << best_level, 2 << best_level):
             candidate = home ^ distance ^ random >> 40 & (1 << best_level) - 1
-            need = _need(state, depth, candidate, earlier)
-            if need > most:
-                block, most = candidate, need
+            need = state.tree[NEAR_BLOCKS + (candidate & NEAR_BLOCKS - 1)]
+            block, most = candidate if need > most else block, max(need, most)
     # A whole region may have been passed over, so look at far blocks when little is left nearby.
     far_levels = depth - 3 - NEAR_LEVELS
-    if far_levels > 0 and best < FAR_WORTH * 8 * ball / 2:
+    if far_levels > 0 and best < FAR_WORTH * 8 * ball / 2 and (earlier or random >> 60 == 0):
         for _ in range(FAR_SAMPLES if earlier else 1):
             draw = roll(state.dice)
             level = NEAR_LEVELS + below(draw, far_levels) * below(draw >> 20, 256) // 192 % far_levels

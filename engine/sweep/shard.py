@@ -12,7 +12,7 @@ from engine.sweep.asking import ask, expire, make_queries, review
 from engine.sweep.board import Board
 from engine.sweep.governor import probe_share
 from engine.sweep.hearing import hear
-from engine.sweep.idspace import NEAR_LEVELS, SCRATCH
+from engine.sweep.idspace import NEAR_BLOCKS, NEAR_LEVELS, SCRATCH
 from engine.sweep.state import ANSWER, CURSOR, DEFERRED, FLIGHT, NODE, QUEUES, State
 from engine.sweep.table import plant, rehash, take_contacts, write_degrees
 from engine.wire.replies import CONTACT, MAX_CONTACTS
@@ -21,11 +21,13 @@ from storage.rows import ROUTER, ROW6, converted, ordered
 
 MAX_NODES = 1 << 26  # in one sweep of one family; further addresses are counted and dropped
 MAX_IN_FLIGHT = 1 << 21
-SEND_BATCH = 512
+SEND_BATCH = 2048
 MAX_REPLIES = 1024  # in one call of `hear`
 MAX_NEWS = MAX_REPLIES * (1 + MAX_CONTACTS)  # rows or contacts that one call can bring
 FORWARD_BATCH = 4096
-JOURNAL_ROWS = 1 << 20  # for all senders together
+FLUSH_ROWS = 1 << 18, 1 << 19  # for all senders together: a large sweep flushes in larger pieces
+JOURNAL_ROWS = 1 << 20
+PREPARED_NODES, PREPARE_STEP = 1 << 20, 1 << 15
 RECENT = 4096
 DEFERRED_EVERY_MS = 1000
 INDEX_LOAD = 0.7
@@ -46,11 +48,12 @@ class Shard:
     def __init__(self, board: Board, family: int, sender: int, gate: Gate, node_id: bytes) -> None:
         self.family, self.sender = family, sender
         self.queries = make_queries(SEND_BATCH, family, node_id)
+        self._flush_rows = [max(rows // board.senders, MAX_NEWS) for rows in FLUSH_ROWS]
         self.journal_limit = max(JOURNAL_ROWS // board.senders, 2 * MAX_NEWS)
         self._own_id = int.from_bytes(node_id[:8], signed=True)
         self._standing = board.standings[family, sender : sender + 1]
         self._picks = np.zeros(SEND_BATCH, np.int64)
-        self._wave = self._deferred_at = 0
+        self._wave = self._deferred_at = self._prepared = 0
         self._probe_credit = 0.0
         self._review = int(board.orders[family]["review"])
         capacity = _power_of_two(MAX_NODES / board.senders)
@@ -69,6 +72,7 @@ class Shard:
             outbox_used=np.zeros(board.senders, np.int64),
             scratch=np.zeros(SCRATCH, np.int64),
             needs=np.zeros(NEAR_LEVELS + 1),
+            tree=np.zeros(2 * NEAR_BLOCKS, np.float32),
             dice=np.frombuffer(os.urandom(8), np.int64).copy(),
             secret=board.secret,
             orders=board.orders[family : family + 1],
@@ -116,11 +120,25 @@ class Shard:
             self._deferred_at = now + DEFERRED_EVERY_MS
             cursor["due_deferred"] = self._queued()[DEFERRED]
 
+    def prepare(self) -> bool:
+        """Use an idle moment while spreading to fault in memory that will be needed. False if there is none."""
+        expected = min(int(self._orders["expected"]), PREPARED_NODES)
+        if not self._orders["spreading"] or self._prepared >= expected:
+            return False
+        start = max(self._prepared, int(self._cursor["nodes"]))
+        self._prepared = start + PREPARE_STEP
+        self.state.nodes["host"][start : self._prepared : 64] = 0
+        self.state.journal["host"][self.journal_rows + start // 2 : self._prepared // 2 : 64] = 0
+        self._make_room(self._prepared - int(self._cursor["nodes"]))
+        return True
+
     def wanted(self) -> int:
         """About how many queries could go out now."""
         cursor = self._cursor
         spread = cursor["recent"] - cursor["spread"] if self._orders["spreading"] else 0
-        return sum(self._queued()[:DEFERRED]) + int(cursor["due_deferred"] + cursor["wave_left"] + spread)
+        fresh, seeds, retries, _ = self._queued()
+        first = (fresh + seeds) * (1 + self._orders["scouts"])
+        return int(first + retries + cursor["due_deferred"] + cursor["wave_left"] + spread)
 
     @property
     def backlog(self) -> int:
@@ -151,6 +169,11 @@ class Shard:
     @property
     def journal_rows(self) -> int:
         return int(self._cursor["journal"])
+
+    @property
+    def flush_rows(self) -> int:
+        """Rows that are worth a flush of their own."""
+        return min(max(int(self._cursor["nodes"]) // 4, self._flush_rows[0]), self._flush_rows[1])
 
     def write_degrees(self, most_rows: int) -> bool:
         """Add nodes that were named again to the journal, as far as it has room. True at the table's end."""

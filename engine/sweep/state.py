@@ -21,6 +21,8 @@ LATE = 1 << 9  # first heard of during the closing waves
 PROBED = 1 << 10  # it had just answered, so the fate of its last query measures the link
 ASKED_OWN = 1 << 11  # its last query was for its own neighbourhood
 ANSWERED_IN_QUEUE = 1 << 12  # a late reply made its retry needless
+SHARED = 1 << 13  # it keeps the account of a host with lodgers
+RETRIED = 1 << 14
 
 MAX_ANSWERS = 8  # replies asked of one node in a sweep
 GIVEN_UP = 255
@@ -38,7 +40,7 @@ NODE = np.dtype(
         ("target", "u4"),
         ("sent", "u4"),
         ("answer", "u4"),  # its latest entry in `answers`, or 0
-        ("host_sent", "u4"),  # the host's account: last send, sends since a rest, misses in a row
+        ("host_sent", "u4"),  # the host's account: last send, sends since a rest, and since a new node answered
         ("host_burst", "u1"),
         ("host_misses", "u1"),
         ("serial", "u1"),
@@ -78,6 +80,7 @@ class State(NamedTuple):
     outbox_used: Longs
     scratch: Longs
     needs: Annotated[Array, np.float64]
+    tree: Annotated[Array, np.float32]
     dice: Longs
     secret: Longs
     orders: Annotated[Array, ORDERS]

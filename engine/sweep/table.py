@@ -7,7 +7,7 @@ import numpy as np
 from engine.counters import Count
 from engine.net.gate import permits
 from engine.net.shares import owner_of
-from engine.sweep.state import FRESH, LATE, LODGER, MENTIONED, QUEUED, SEEDS, STALE, State, push
+from engine.sweep.state import FRESH, LATE, LODGER, MENTIONED, QUEUED, SEEDS, SHARED, STALE, State, push
 from engine.wire.machine import mix, prefetch, shift_right, swap32
 from engine.wire.replies import CONTACT
 from storage.compiled import READ_ONLY, Array, Longs, inline, kernel
@@ -40,6 +40,12 @@ def top_of(node: Any) -> int:
 
 
 @inline
+def warm_node(state: State, number: int) -> None:
+    prefetch(state.nodes, number)
+    prefetch(state.nodes, number + 1)  # half of all nodes reach into a second cache line
+
+
+@inline
 def warm(state: State, items: Array, at: int) -> None:
     """Fetch the index slot of a host well ahead, and the node in the slot of a nearer one."""
     if at + 2 * LOOKAHEAD < len(items):
@@ -51,8 +57,7 @@ def warm(state: State, items: Array, at: int) -> None:
             slot = slot + 1 & len(state.index) - 1
         entry = state.index[slot]
         if entry:
-            prefetch(state.nodes, (entry & 0xFFFFFFFF) - 1)
-            prefetch(state.nodes, entry & 0xFFFFFFFF)
+            warm_node(state, (entry & 0xFFFFFFFF) - 1)
 
 
 @inline
@@ -86,7 +91,7 @@ def account_of(state: State, number: int) -> Any:
 @inline
 def _admit(state: State, address: Any, queue: int) -> int:
     """The number of an address, which is added and queued if it is new; -1 if it is refused."""
-    number, _, neighbours, slot = _search(state, address.host, address.low, address.port)
+    number, first, neighbours, slot = _search(state, address.host, address.low, address.port)
     if number >= 0:
         return number
     counts, number = state.tally.counts, state.cursor[0].nodes
@@ -99,6 +104,8 @@ def _admit(state: State, address: Any, queue: int) -> int:
     node = state.nodes[number]
     node.host, node.port, node.id = address.host, address.port, top_of(address)
     node.flags = (LODGER if neighbours else 0) | (LATE if state.orders[0].wave else 0)
+    if neighbours:
+        state.nodes[first].flags |= SHARED
     if state.family != V4:
         state.lows[number] = address.low
     state.index[slot] = _tag(state, address.host) << 32 | number + 1
@@ -144,7 +151,7 @@ def take_contacts(state: State, contacts: FrozenContacts, wall: int) -> None:
             node.flags |= STALE if contacts[i].votes else 0
         else:
             node.id = top_of(contacts[i])
-            write_sighting(state, number, wall, contacts[i])
+            write_sighting(state, number, wall, contacts[i]).degree = 1
 
 
 @kernel
