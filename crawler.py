@@ -108,7 +108,9 @@ def dump_command(arguments: list[str]) -> int:
 
 
 def doctor_command(arguments: list[str]) -> int:
-    parser = _parser("Check this host for what would spoil a crawl. It sends each router up to 3 queries.", network=True)
+    parser = _parser(
+        "Check this host for what would spoil a crawl. It sends each router up to 3 queries.", network=True
+    )
     settings = _settings(parser.parse_args(arguments))
 
     from engine.watch.doctor import examine

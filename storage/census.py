@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from storage.compiled import READ_ONLY, Array, Longs, inline, kernel
+from storage.compiled import READ_ONLY, Array, Longs, inline, kernel, wide
 from storage.rows import RESPONSIVE, FrozenRows
 
 PERIOD = 600  # seconds; "the last 24 hours" moves in steps of this size
@@ -16,7 +16,7 @@ _SLOTS = PERIODS_A_DAY + 2  # a slot for each period of the day, one for older a
 @inline
 def _count(change: Longs, seen: int, answered: int, oldest: int, step: int) -> None:
     if seen or answered:
-        slot = min(max(np.int64(answered or seen) // PERIOD - oldest + 1, 0), _SLOTS - 1)
+        slot = min(max(wide(answered or seen) // PERIOD - oldest + 1, 0), _SLOTS - 1)
         change[2 * slot] += step
         change[2 * slot + 1] += step if answered else 0
 
@@ -29,7 +29,7 @@ def _tally(rows: FrozenRows, earlier: Annotated[Array, np.uint32, READ_ONLY], ol
         seen, answered = earlier[2 * i], earlier[2 * i + 1]
         _count(change, seen, answered, oldest, -1)
         if rows[i].flags & RESPONSIVE:
-            answered, latest = max(answered, rows[i].last_seen), max(latest, np.int64(rows[i].last_seen))
+            answered, latest = max(answered, rows[i].last_seen), max(latest, wide(rows[i].last_seen))
         else:
             seen = max(seen, rows[i].last_seen)
         _count(change, seen, answered, oldest, 1)

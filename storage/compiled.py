@@ -20,7 +20,8 @@ from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type
 import numba
 import numpy as np
 import platformdirs
-from numba.core import event, types
+from numba import types
+from numba.core import event
 from numpy.typing import NDArray
 
 from storage.errors import Failure
@@ -32,6 +33,7 @@ Bytes = Annotated[Array, np.uint8]
 FrozenBytes = Annotated[Array, np.uint8, READ_ONLY]
 Words = Annotated[Array, np.uint32]
 Longs = Annotated[Array, np.int64]
+wide = cast(Callable[[Any], int], np.int64)  # widens a field or an array item inside a kernel
 
 ROOT = Path(__file__).parent.parent
 PROJECT_IMPORT = re.compile(r"^from ((?:engine|storage)[\w.]*) import (.+)", re.MULTILINE)
@@ -51,7 +53,7 @@ def kernel(function: F) -> F:
     hints = get_type_hints(function, include_extras=True)
     del hints["return"]
     versions = dict.fromkeys(tuple(_numba_type(hint, choice) for hint in hints.values()) for choice in (0, -1))
-    numba.config.CACHE_DIR = str(_cache_folder(function.__module__))  # type: ignore[attr-defined]
+    numba.config.CACHE_DIR = str(_cache_folder(function.__module__))
     with event.install_listener("numba:compile", _NOTICE):
         return cast(F, numba.njit(list(versions), cache=True, nogil=True, **OPTIONS)(function))
 
@@ -104,7 +106,7 @@ def _cache_folder(module: str) -> Path:
     return folder
 
 
-class _CompileNotice(event.Listener):
+class _CompileNotice(event.Listener):  # type: ignore[misc]
     shown = False
 
     def on_start(self, event: object) -> None:

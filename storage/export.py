@@ -73,7 +73,7 @@ def write_jsonl(source: Iterable[pa.RecordBatch], out: BinaryIO) -> None:
 
 def write_parquet(source: Iterable[pa.RecordBatch], out: BinaryIO) -> None:
     repeating = [name for name in SCHEMA.names if name not in ("id", "ip", "port")]
-    with pyarrow.parquet.ParquetWriter(out, SCHEMA, use_dictionary=repeating, write_statistics=False) as writer:  # type: ignore[arg-type]
+    with pyarrow.parquet.ParquetWriter(out, SCHEMA, use_dictionary=repeating, write_statistics=False) as writer:
         for batch in source:
             writer.write_batch(batch)
 
@@ -125,7 +125,7 @@ def _time_as_text(column: Column) -> Column:
 
 
 def _strings(offsets: Array, text: Any) -> Column:
-    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)])  # type: ignore[list-item]
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)])
 
 
 def _ids(rows: Array) -> Column:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from storage.compiled import READ_ONLY, Array, Words, inline, kernel
+from storage.compiled import READ_ONLY, Array, Words, inline, kernel, wide
 
 V4, V6 = FAMILIES = (0, 1)
 FAMILY_NAMES = ("ipv4", "ipv6")
@@ -71,7 +71,7 @@ def join(kept: Any, row: Any) -> None:
     """Fold `row` into `kept`. A node's own word beats a mention, then the later beats the earlier."""
     kept.first_seen = min(kept.first_seen, row.first_seen)
     kept.degree = max(kept.degree, row.degree)
-    lead = (row.flags & RESPONSIVE) - np.int64(kept.flags & RESPONSIVE)
+    lead = (row.flags & RESPONSIVE) - wide(kept.flags & RESPONSIVE)
     wins = lead > 0 or (lead == 0 and row.last_seen >= kept.last_seen)
     if wins:
         kept.last_seen = row.last_seen
@@ -91,7 +91,7 @@ def _number(rows: FrozenRows, order: Order) -> None:
 def _gather(rows: FrozenRows, order: Order, out: Rows) -> int:
     count = start = 0
     for k in range(len(order)):
-        row = rows[np.int64(order[k]) & 0xFFFFFFFF]
+        row = rows[wide(order[k]) & 0xFFFFFFFF]
         if count and place_of(out[start].host) != place_of(row.host):
             start = count
         at = count

@@ -42,7 +42,7 @@ class Meta(msgspec.Struct):
 
     @classmethod
     def read(cls, txn: lmdb.Transaction) -> Self:
-        return msgspec.json.decode(txn.get(b"meta"), type=cls)
+        return msgspec.json.decode(txn.get(b"meta") or b"", type=cls)
 
     def write(self, txn: lmdb.Transaction) -> None:
         txn.put(b"meta", msgspec.json.encode(self))

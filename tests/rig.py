@@ -103,9 +103,16 @@ class Rig:
         ports[(ports < 0) | (ports >= PORTS)] = -1
         for port in np.unique(ports).tolist():
             chosen = np.flatnonzero(ports == port)
-            wire.data.reshape(-1, wire.slot)[: len(chosen), : queries.slot] = queries.data.reshape(-1, queries.slot)[chosen]
+            wire.data.reshape(-1, wire.slot)[: len(chosen), : queries.slot] = queries.data.reshape(-1, queries.slot)[
+                chosen
+            ]
             out = wire.envelopes[: len(chosen)]
-            out["own_host"], out["size"], out["host"], out["port"] = envelopes["host"][chosen], envelopes["size"][0], 1, 1
+            out["own_host"], out["size"], out["host"], out["port"] = (
+                envelopes["host"][chosen],
+                envelopes["size"][0],
+                1,
+                1,
+            )
             accept(self.network.world, wire, len(chosen), port, ms)
 
     def rows(self):

@@ -8,7 +8,7 @@ import numpy as np
 from engine.net.addresses import Endpoint
 from engine.net.ranges import Range, parse_range
 from engine.wire.machine import shift_right
-from storage.compiled import Array, Longs, Words, inline, kernel
+from storage.compiled import Array, Longs, Words, inline, kernel, wide
 from storage.rows import V4
 
 # Not globally routable, by IANA's special-purpose address registries, and multicast.
@@ -36,7 +36,7 @@ class Gate(NamedTuple):
 @inline
 def permits(gate: Gate, host: int, low: int, port: int) -> bool:
     top = shift_right(host, gate.shift)
-    first, last = np.int64(gate.directory[top]), np.int64(gate.directory[top + 1])
+    first, last = wide(gate.directory[top]), wide(gate.directory[top + 1])
     host, low = host ^ SIGN, low ^ SIGN
     while first < last:
         middle = (first + last) >> 1

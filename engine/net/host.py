@@ -1,8 +1,10 @@
 """Facts about this host that bear on a crawl, and the `auto` rate that follows from them."""
 
 import ipaddress
+import logging
 import math
 import socket
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +13,12 @@ import psutil
 HOME_RATE = 150.0  # 4,500 entries in a NAT that keeps each for 30 s
 PUBLIC_RATE = 10_000.0
 CLIMB_SECONDS = 5.0  # for each doubling
+PROOFS = 8  # replies that must agree on our address
 CONNTRACK_SHARE = 0.5  # of the table, that a crawl may fill
 # libtorrent drops all packets from these /8s (dht_tracker.cpp).
 IGNORED_OCTETS = frozenset((3, 6, 7, 9, 11, 19, 21, 22, 25, 26, 28, 29, 30, 33, 34, 48, 56))
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+log = logging.getLogger("dhtsweep")
 
 
 class Ceiling(NamedTuple):
@@ -65,3 +69,26 @@ def ceiling(setting: str | float, loopback: bool, public_for: float | None, trac
     if tracked_rate < found.rate:
         return Ceiling(tracked_rate, "conntrack", "connection tracking would fill; `doctor` says how to lift it")
     return found
+
+
+class Vantage:
+    """Learns from replies whether this host has a public address of its own."""
+
+    def __init__(self, setting: str | float, loopback: bool) -> None:
+        self.setting, self.loopback = setting, loopback
+        self._seen_as = 0
+        self._public_since: float | None = None
+
+    def ceiling(self, now: float, reports: list[int]) -> Ceiling:
+        """`reports` are the IPv4 addresses under which nodes last saw us; zeros do not count."""
+        votes = Counter(filter(None, reports))
+        seen_as = next((value for value, count in votes.items() if count >= max(PROOFS, 0.75 * votes.total())), 0)
+        address = ipaddress.IPv4Address(seen_as)
+        if seen_as and seen_as != self._seen_as:
+            self._seen_as = seen_as
+            if warning := ignored_by_libtorrent(address):
+                log.warning("%s", warning)
+        public = address.is_global and address in own_addresses()
+        self._public_since = (self._public_since or now) if public else None
+        public_for = now - self._public_since if self._public_since else None
+        return ceiling(self.setting, self.loopback, public_for, conntrack_rate())

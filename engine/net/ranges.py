@@ -94,7 +94,11 @@ def read_ranges(entries: Iterable[str]) -> Iterator[Range]:
             path = Path(entry).expanduser()
             try:
                 if path.stat().st_size > MAX_LIST_BYTES:
-                    raise UsageError(f"{path} is larger than {MAX_LIST_BYTES >> 20} MiB, the limit for a list.") from None
+                    raise UsageError(
+                        f"{path} is larger than {MAX_LIST_BYTES >> 20} MiB, the limit for a list."
+                    ) from None
                 yield from _read_file(path)
             except OSError as error:
-                raise UsageError(f"{entry!r} is neither {FORMS}, nor a file that can be read: {error.strerror}.") from None
+                raise UsageError(
+                    f"{entry!r} is neither {FORMS}, nor a file that can be read: {error.strerror}."
+                ) from None

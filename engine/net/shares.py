@@ -30,4 +30,6 @@ def steer(sock: socket.socket, family: int, senders: int) -> None:
         program = [(load, ip_header + 8), (to_x, 0), (load, ip_header + 12), (xor_x, 0)]
     program += [(multiply, PLACE_MULTIPLIER), (shift, 16), (multiply, senders), (shift, 16), (give, 0)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HxxI", *step) for step in program))
-    sock.setsockopt(socket.SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, struct.pack("HP", len(program), ctypes.addressof(code)))
+    sock.setsockopt(
+        socket.SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, struct.pack("HP", len(program), ctypes.addressof(code))
+    )

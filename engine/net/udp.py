@@ -6,12 +6,12 @@ import struct
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from numba.core import types
+from numba import types
 
 from engine.net.shares import steer
 from engine.wire.machine import store16, store32, store64
 from engine.wire.packets import Packets, read_address, read_port, write_address, write_port
-from storage.compiled import Array, Bytes, Longs, kernel
+from storage.compiled import Array, Bytes, Longs, kernel, wide
 from storage.errors import Failure
 from storage.rows import V4
 
@@ -66,10 +66,12 @@ def send(fd: int, batch: Batch, count: int, trouble: Longs) -> int:
             store64(extras, at + _CONTROL, 28 if family == V4 else 36)
             store32(extras, at + _CONTROL + 8, 0 if family == V4 else _IPV6)
             store32(extras, at + _CONTROL + 12, IP_PKTINFO if family == V4 else _IPV6_PKTINFO)
-            write_address(extras, at + _CONTROL + (20 if family == V4 else 16), family, envelope.own_host, envelope.own_low)
+            write_address(
+                extras, at + _CONTROL + (20 if family == V4 else 16), family, envelope.own_host, envelope.own_low
+            )
     done = failed = 0
     while done < count:
-        sent = _sendmmsg(fd, np.int64(batch.headers[done:].ctypes.data), count - done, 0)
+        sent = _sendmmsg(fd, wide(batch.headers[done:].ctypes.data), count - done, 0)
         if sent > 0:
             done += sent
             continue
@@ -85,13 +87,15 @@ def send(fd: int, batch: Batch, count: int, trouble: Longs) -> int:
 def receive(fd: int, batch: Batch) -> int:
     """Take what is waiting, up to a batch, without blocking."""
     family, extras = batch.packets.family, batch.extras
-    count = max(0, _recvmmsg(fd, np.int64(batch.headers.ctypes.data), len(batch.headers), _RECEIVE_FLAGS, 0))
+    count = max(0, _recvmmsg(fd, wide(batch.headers.ctypes.data), len(batch.headers), _RECEIVE_FLAGS, 0))
     for i in range(count):
         envelope, at = batch.packets.envelopes[i], i * _EXTRA
         envelope.size, envelope.port = batch.headers[i].size, read_port(extras, at + _NAME + 2)
         envelope.host, envelope.low = read_address(extras, at + _NAME + (4 if family == V4 else 8), family)
         if batch.many_addresses:
-            envelope.own_host, envelope.own_low = read_address(extras, at + _CONTROL + (24 if family == V4 else 16), family)
+            envelope.own_host, envelope.own_low = read_address(
+                extras, at + _CONTROL + (24 if family == V4 else 16), family
+            )
     return int(count)
 
 
@@ -112,7 +116,7 @@ def open_socket(family: int, buffer: int) -> socket.socket:
 
 def open_group(family: int, ip: str, port: int, senders: int) -> list[socket.socket]:
     """One socket for each sender, all on one port."""
-    group = []
+    group: list[socket.socket] = []
     for _ in range(senders):
         sock = open_socket(family, RECEIVE_BUFFER // senders)
         # The first binds without SO_REUSEPORT, so it cannot slip in beside another crawler.

@@ -102,6 +102,8 @@ class Children:
             process.join()
 
     def _run(self, jobs: tuple[Callable[[], None], ...]) -> None:
+        with contextlib.suppress(OSError):  # a worker that preempts another throws away its cache
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         log.handlers = [_Relay(self._slot)]
         for job in jobs[1:]:
             threading.Thread(target=_guarded, args=(job,), daemon=True).start()

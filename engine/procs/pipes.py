@@ -53,7 +53,9 @@ class Pipes:
         try:
             folder.mkdir(0o700)
         except OSError as error:
-            raise Failure(f"cannot create {folder}: {error.strerror}. Free some space, or use another --data.") from None
+            raise Failure(
+                f"cannot create {folder}: {error.strerror}. Free some space, or use another --data."
+            ) from None
         # A socket's path has 107 bytes at most; through a descriptor, any folder is short.
         self._descriptor = os.open(folder, os.O_DIRECTORY)
 

@@ -177,7 +177,9 @@ class Sender:
         if budget := self.pacer.take(self.crew.now(), rate, wanted[family]):
             shard = self.shards[family]
             count = shard.ask(int(1000 * now), budget, rate)
-            if failed := send(self.crew.sockets[family][self.index].fileno(), self._batches[family], count, self._trouble):
+            if failed := send(
+                self.crew.sockets[family][self.index].fileno(), self._batches[family], count, self._trouble
+            ):
                 shard.state.tally.counts[Count.SEND_ERRORS] += failed
                 self.desk["errno"] = self._trouble[0]
             return 0 if count or shard.wanted() else math.inf

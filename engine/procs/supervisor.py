@@ -3,20 +3,19 @@
 import errno
 import functools
 import gc
-import ipaddress
 import logging
 import math
 import os
 import signal
 import threading
-from collections import Counter
+import time
 from collections.abc import Callable
 
 import numpy as np
 
 from engine.counters import Count
 from engine.memory import keep_freed_memory
-from engine.net import host
+from engine.net.host import Vantage
 from engine.net.reach import Reach
 from engine.net.udp import kernel_drops
 from engine.procs.children import STOP_SIGNALS, Children
@@ -35,16 +34,19 @@ SILENCE_SECONDS = 8.5  # with a slow resolver, still inside 15 s of the launch
 OUTAGE_SECONDS = 120.0  # without a reply, before --once gives up
 LONGEST_RETRY = 300.0  # between sweeps that nobody answers
 LATE_REPLIES, DEGREES_UNTIL, LAST_COMMIT = 1.0, 2.8, 4.3  # seconds after being told to stop
-PROOFS = 8  # replies that must agree on our address
+CLOCK_JUMP = 60.0
 log = logging.getLogger("dhtsweep")
 
 
 class Supervisor:
-    def __init__(self, crew: Crew, reach: Reach, once: bool, duration: float, reread: Callable[[], tuple[str, ...]]) -> None:
+    def __init__(
+        self, crew: Crew, reach: Reach, once: bool, duration: float, reread: Callable[[], tuple[str, ...]]
+    ) -> None:
         self.crew, self.reach, self.once, self.reread = crew, reach, once, reread
         self.control = crew.control
         self.children = Children()
-        self.ceiling = host.ceiling(crew.settings.rate, reach.loopback, None, host.conntrack_rate())
+        self._vantage = Vantage(crew.settings.rate, reach.loopback)
+        self.ceiling = self._vantage.ceiling(crew.now(), [])
         self.conductor = Conductor(crew.board, reach.families, self.ceiling.rate)
         self.started = crew.now()
         self.sweeps_done = 0
@@ -53,8 +55,8 @@ class Supervisor:
         self._on_tick: Callable[[], None] = lambda: None
         self._stop_at = self.started + duration
         self._reload = self._broken = self._told_of_outage = False
-        self._public_since: float | None = None
-        self._seen_as, self._checked_at = 0, 0.0
+        self._checked_at = 0.0
+        self._clock_lead = time.time() - time.monotonic()
 
     def start(self) -> None:
         crew = self.crew
@@ -141,7 +143,10 @@ class Supervisor:
             self._tick()
             self._consider_routers()
             self.conductor.steer(self.crew.now())
-            self.control["rate"], self.control["probing"] = self.conductor.governor.rate, self.conductor.governor.in_doubt
+            self.control["rate"], self.control["probing"] = (
+                self.conductor.governor.rate,
+                self.conductor.governor.in_doubt,
+            )
             answered = answered or bool(self.sweep_counts()[:, Count.RESPONSIVE].any())
             if not answered and self.crew.now() > self._opened + SILENCE_SECONDS:
                 break
@@ -209,8 +214,17 @@ class Supervisor:
             threading.Thread(target=self._reload_exclusions, daemon=True).start()
         if self.crew.now() > self._checked_at + 1:
             self._checked_at = self.crew.now()
-            self._set_ceiling()
+            self.ceiling = self._vantage.ceiling(self.crew.now(), self.crew.desks["seen_as"].ravel().tolist())
+            self.conductor.governor.ceiling = self.ceiling.rate
+            self._watch_clock()
         self._on_tick()
+
+    def _watch_clock(self) -> None:
+        before, self._clock_lead = self._clock_lead, time.time() - time.monotonic()
+        if abs(self._clock_lead - before) > CLOCK_JUMP:
+            log.warning(
+                "The clock jumped by %+.0f s. Pacing is unaffected; stored times follow it.", self._clock_lead - before
+            )
 
     def _reload_exclusions(self) -> None:
         with _RELOADING:
@@ -220,21 +234,6 @@ class Supervisor:
                 log.info("Read the exclusions again.")
             except (Failure, OSError) as failure:
                 log.warning("The exclusions stay as they were: %s", failure)
-
-    def _set_ceiling(self) -> None:
-        reports = Counter(self.crew.desks["seen_as"].ravel().tolist())
-        del reports[0]
-        seen_as = next((value for value, votes in reports.items() if votes >= max(PROOFS, 0.75 * reports.total())), 0)
-        address, now = ipaddress.IPv4Address(seen_as), self.crew.now()
-        if seen_as and seen_as != self._seen_as:
-            self._seen_as = seen_as
-            if warning := host.ignored_by_libtorrent(address):
-                log.warning("%s", warning)
-        public = address.is_global and address in host.own_addresses()
-        self._public_since = (self._public_since or now) if public else None
-        public_for = now - self._public_since if self._public_since else None
-        self.ceiling = host.ceiling(self.crew.settings.rate, self.reach.loopback, public_for, host.conntrack_rate())
-        self.conductor.governor.ceiling = self.ceiling.rate
 
 
 _RELOADING = threading.Lock()

@@ -45,7 +45,9 @@ def _commit(crew: Crew, keeper: Keeper, inbox: Socket, generation: int) -> None:
 def run_writer(crew: Crew) -> None:
     os.nice(5)  # its work can wait for a gap; the senders' cannot
     generation, inbox = int(crew.control["writer"]), listen(crew.pipes.address("writer"), 2)
-    keeper = Keeper(Store(crew.folder, writable=True), crew.settings.expire_days * 86400, crew.settings.quota_mb * 10**6)
+    keeper = Keeper(
+        Store(crew.folder, writable=True), crew.settings.expire_days * 86400, crew.settings.quota_mb * 10**6
+    )
     busy = False
     while True:
         if reader := keeper.stuck_reader():

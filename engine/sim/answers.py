@@ -21,7 +21,7 @@ from engine.sim.population import (
 )
 from engine.wire.machine import below, mix, roll, store32, store64, swap
 from engine.wire.packets import address_size, write_address, write_port
-from storage.compiled import Array, inline
+from storage.compiled import Array, inline, wide
 from storage.rows import V4
 
 ROUTER = -2
@@ -97,7 +97,7 @@ def _put_invented(people: Population, query: Any, ports: Array, dice: Array, out
 @inline
 def write_answer(people: Population, query: Any, ports: Array, dice: Array, out: Array) -> int:
     """Write a node's reply, and return its size."""
-    node, family = np.int64(query.node), people.family
+    node, family = wide(query.node), people.family
     kind, client = HONEST if node == ROUTER else people.kinds[node], trait(people, node, 2) % len(CLIENTS)
     failing = kind == BROKEN and roll(dice) & 1 == 1
     out[0], at = _D, 1

@@ -1,5 +1,6 @@
 """The simulated network as a whole: the link, loss and delay, and the score. Does no I/O."""
 
+import dataclasses
 import math
 from enum import IntEnum, auto
 from typing import Annotated, Any, NamedTuple
@@ -132,7 +133,13 @@ def _hold(world: World, envelope: Any, data: Array, node: int, port: int, now: i
     else:
         return
     query, (at, size) = world.waiting[cell], span(world.spans, TID)
-    query.host, query.low, query.port, query.node, query.tid_size = envelope.host, envelope.low, envelope.port, node, size
+    query.host, query.low, query.port, query.node, query.tid_size = (
+        envelope.host,
+        envelope.low,
+        envelope.port,
+        node,
+        size,
+    )
     for i in range(size):
         query.tid[i] = data[at + i]
     query.target = shift_right(swap(load64(data, span(world.spans, TARGET)[0])), 64 - ID_BITS)
@@ -218,11 +225,18 @@ class Network:
             np.array([scenario.seed]),
         )
 
+    def move_to(self, epoch: int) -> None:
+        """The same network at another time. The score starts again."""
+        kinds = self.world.people.kinds
+        kinds[:] = populate(dataclasses.replace(self.scenario, epoch=epoch)).kinds
+        self.live, self.world.visits[:], self.world.score[:] = int((kinds == HONEST).sum()), 0, 0
+
     @property
     def router(self) -> Endpoint:
         halves = np.zeros(2, np.int64)
         _describe(self.world.people, np.empty(0, np.uint8), halves)
-        return Endpoint.from_halves(self.scenario.family, *halves.tolist(), int(self.world.ports[0]))
+        host, low = halves.tolist()
+        return Endpoint.from_halves(self.scenario.family, host, low, int(self.world.ports[0]))
 
     def score(self) -> dict[str, int]:
         return {"live": self.live} | {item.name.lower(): int(self.world.score[item]) for item in Score}
@@ -234,5 +248,10 @@ class Network:
         hosts, lows = np.empty((2, count), np.int64)
         _describe(people, ids, np.zeros(2, np.int64))
         addresses(people, hosts, lows, ports)
-        columns = {"id": ids.reshape(count, 20), "host": hosts, "low": lows, "port": self.world.ports[ports]}
+        columns: dict[str, Array] = {
+            "id": ids.reshape(count, 20),
+            "host": hosts,
+            "low": lows,
+            "port": self.world.ports[ports],
+        }
         return columns | {"kind": people.kinds, "answered": self.world.visits["answered"] > 0}

@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.sim.scenario import Scenario
 from engine.wire.machine import below, leading_zeros, mix
-from storage.compiled import Array, Bytes, Longs, Words, inline, kernel
+from storage.compiled import Array, Bytes, Longs, Words, inline, kernel, wide
 from storage.rows import V4
 
 SILENT, HONEST, POLLUTER, BROKEN = range(4)
@@ -102,7 +102,7 @@ def addresses(people: Population, hosts: Longs, lows: Longs, ports: Annotated[Ar
 
 @inline
 def _first_from(people: Population, key: int) -> int:
-    node = np.int64(people.directory[key >> people.directory_shift])
+    node = wide(people.directory[key >> people.directory_shift])
     while node < len(people.ids) and people.ids[node] < key:
         node += 1
     return int(node)
@@ -118,9 +118,9 @@ def _add_bucket(people: Population, node: int, bit: int, target: int, count: int
         draw = mix(dice + turn)
         other = first + ((dice + turn) % size if size <= 2 * BUCKET else below(draw, size))
         # With room to spare a node holds most neighbours, the newest less often. Old nodes win full buckets.
-        chance = people.know * min(240 + np.int64(people.ages[other]), 264) >> 8
+        chance = people.know * min(240 + wide(people.ages[other]), 264) >> 8
         if size > 2 * BUCKET:
-            chance = (48 + np.int64(people.ages[other])) * 216
+            chance = (48 + wide(people.ages[other])) * 216
         at, wanted = end, draw >> 40 & 0xFFFF < chance
         for i in range(count, end):
             wanted = wanted and people.found[i] != other

@@ -60,6 +60,8 @@ def _serve(scenario: Scenario, sockets: list[socket.socket], pipe: Connection) -
         "score": network.score,
         "truth": network.truth,
         "curve": lambda: curve,
+        "epoch": network.move_to,
+        "forget": curve.clear,
         "link": network.link.__setitem__,
     }
     started, orders = time.monotonic(), select.poll()
@@ -88,8 +90,9 @@ class Simulation:
         sockets = _bind_ports(scenario.family)
         self._pipe, theirs = multiprocessing.Pipe()
         self._process = fork("network", lambda: _serve(scenario, sockets, theirs))
-        for handle in (*sockets, theirs):
-            handle.close()
+        theirs.close()
+        for sock in sockets:
+            sock.close()
         self.router: Endpoint = self._call("router")
 
     def __enter__(self) -> Self:
@@ -108,6 +111,10 @@ class Simulation:
 
     def curve(self) -> Curve:
         return list(self._call("curve"))
+
+    def move_to(self, epoch: int) -> None:
+        self._call("epoch", epoch)
+        self._call("forget")
 
     def set_link(self, field: str, value: float) -> None:
         self._call("link", field, value)

@@ -40,13 +40,14 @@ from engine.wire.bencoding import find_node
 from engine.wire.machine import below, prefetch, roll, store32, store64, swap
 from engine.wire.packets import Packets, make_packets
 from engine.wire.tid import SERIALS, make_tid, query_hash, target_of
-from storage.compiled import Longs, inline, kernel
+from storage.compiled import Longs, inline, kernel, wide
 from storage.rows import FORGER, RESPONSIVE, ROUTER
 
 HOST_BURST, HOST_REST_MS = 8, 10_250  # at most 8 queries to one host in any 10 s, with room for jitter
 MAX_HOST_MISSES = 4  # with so many misses in a row, a host that must rest is not waited for,
 VOUCHERS = 3  # unless this many nodes name an address there that is still untried
 ROUTER_ATTEMPTS = 5
+SCOUTS = 3
 SPREAD_ANSWERS = 4
 PROBE_AGE_MS = 60_000  # a node that answered longer ago may have left
 SHUFFLE = 1 << 17  # neighbours are named together; asked apart, each can use what the last one found
@@ -90,7 +91,7 @@ def _pick_to_spread(state: State) -> int:
     cursor = state.cursor[0]
     cursor.spread = max(cursor.spread, cursor.recent - len(state.recent))
     while cursor.spread < cursor.recent:
-        number = np.int64(state.recent[cursor.spread % len(state.recent)])
+        number = wide(state.recent[cursor.spread % len(state.recent)])
         cursor.spread += 1
         if _askable_again(state.nodes[number]) and state.nodes[number].answers < SPREAD_ANSWERS:
             state.nodes[number].flags |= QUEUED
@@ -101,7 +102,7 @@ def _pick_to_spread(state: State) -> int:
 @inline
 def _pick_probe(state: State) -> int:
     for _ in range(8 if state.cursor[0].recent else 0):
-        number = np.int64(state.recent[below(roll(state.dice), min(state.cursor[0].recent, len(state.recent)))])
+        number = wide(state.recent[below(roll(state.dice), min(state.cursor[0].recent, len(state.recent)))])
         node = state.nodes[number]
         # Strikes do not bar a probe: while the link is down, every one of them is lost.
         if not node.flags & (FORGER | ROUTER | QUEUED | WAITING) and node.answers < MAX_ANSWERS:
@@ -127,8 +128,8 @@ def _pick_for_wave(state: State) -> int:
         if number + 4 * LOOKAHEAD < cursor.nodes:
             ahead = state.nodes[number + 4 * LOOKAHEAD]
             if ahead.flags & RESPONSIVE and ahead.hopeless <= cursor.threshold:
-                warm_summaries(state, np.int64(ahead.id))
-                prefetch(state.answers, np.int64(ahead.answer))
+                warm_summaries(state, wide(ahead.id))
+                prefetch(state.answers, wide(ahead.answer))
         node = state.nodes[number]
         # Needs only fall, so a node that was not worth a higher threshold can be passed over.
         if node.hopeless <= cursor.threshold and _askable_again(node) and node.answers < MAX_ANSWERS:
@@ -218,7 +219,9 @@ def _write_query(state: State, number: int, target: int, packets: Packets, slot:
 
 
 @inline
-def _ask_one(state: State, number: int, now: int, probe: bool, wave: bool, spare: int, packets: Packets, slot: int) -> int:
+def _ask_one(
+    state: State, number: int, now: int, probe: bool, wave: bool, spare: int, packets: Packets, slot: int
+) -> int:
     """Write the queries for one picked node, `spare` extra ones at the most, and return their number."""
     node, counts = state.nodes[number], state.tally.counts
     needless = node.flags & (WAITING | ANSWERED_IN_QUEUE)
@@ -227,13 +230,14 @@ def _ask_one(state: State, number: int, now: int, probe: bool, wave: bool, spare
         return 0
     first = not node.pending and not node.answers
     # Scouts are not waited for. They go ahead of the query that is, which has to be the latest.
-    scouts = min(state.orders[0].scouts, spare) if first and not node.flags & (SHARED | LODGER) else 0
+    scouted = first and number < state.orders[0].scouted and not node.flags & (SHARED | LODGER)
+    scouts = min(SCOUTS, spare) if scouted else 0
     for written in range(scouts + 1):
         level, gain = NEAR_LEVELS, 0.0
         if written < scouts:
             target = far_target(node, roll(state.dice))
         elif node.strikes and not node.answers:  # most retries go unanswered, so they are not worth a choice
-            target = np.int64(node.target)
+            target = wide(node.target)
         else:
             target, level, gain = choose(state, node)
         if (wave and not _worth_a_wave(state, node, gain)) or not _pass_gate(state, number, now):
@@ -272,7 +276,7 @@ def ask(state: State, now: int, budget: int, probes: int, picks: Longs, packets:
             break
         for i in range(picked):
             if i + LOOKAHEAD < picked and not state.nodes[picks[i + LOOKAHEAD]].strikes:
-                warm_summaries(state, np.int64(state.nodes[picks[i + LOOKAHEAD]].id))
+                warm_summaries(state, wide(state.nodes[picks[i + LOOKAHEAD]].id))
             count += _ask_one(state, picks[i], now, i < probes, wave, budget - count - picked + i, packets, count)
         picked = probes = 0
     return count
@@ -301,14 +305,14 @@ def expire(state: State, now: int) -> None:
         flight = state.flights[cursor.flights_out & mask]
         if since(now, flight.sent) < state.orders[0].timeout:
             break
-        warm_node(state, np.int64(state.flights[cursor.flights_out + 2 * LOOKAHEAD & mask].node))
+        warm_node(state, wide(state.flights[cursor.flights_out + 2 * LOOKAHEAD & mask].node))
         cursor.flights_out += 1
         node = state.nodes[flight.node]
         if node.flags & WAITING and node.sent == flight.sent:
             land(state, node)
             node.strikes = min(node.strikes + 1, GIVEN_UP - 1)
             state.tally.counts[Count.TIMEOUTS.value] += 1
-            _retry_if_due(state, np.int64(flight.node))
+            _retry_if_due(state, wide(flight.node))
 
 
 @kernel
@@ -316,7 +320,7 @@ def review(state: State, pardon_from: int, pardon_until: int) -> None:
     """Forget the strikes that our own link caused, and queue every address that has attempts left."""
     for number in range(state.cursor[0].nodes):
         node = state.nodes[number]
-        pardoned = (np.int64(node.sent) - pardon_from & CLOCK_MASK) < pardon_until - pardon_from
+        pardoned = (wide(node.sent) - pardon_from & CLOCK_MASK) < pardon_until - pardon_from
         if pardoned and 0 < node.strikes < GIVEN_UP and not node.flags & WAITING:
             node.strikes, node.host_misses = 0 if node.answers else node.strikes - 1, 0
         _retry_if_due(state, number)

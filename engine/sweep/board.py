@@ -24,7 +24,7 @@ ORDERS = np.dtype(
         ("tightest", "f8"),  # contacts spaced closer than this around a target are forged
         ("spreading", "i8"),  # so few nodes are known that any far target finds new ones
         ("own_share", "f8"),  # of queries while spreading, to measure the density
-        ("scouts", "i8"),  # extra queries to each new node, while round trips alone limit the sweep
+        ("scouted", "i8"),  # the first nodes of each sender get extra queries: only round trips limit the start
         ("expected", "i8"),  # nodes for each sender, once that can be guessed
         ("timeout", "i8"),  # milliseconds
         ("attempts", "i8"),  # unanswered queries before an address counts as silent

@@ -14,7 +14,7 @@ from engine.sweep.idspace import BEST_VIEW
 from storage.compiled import Array
 
 SPREAD_SHARE = 1 / 16  # of the network, known before targets turn local
-SCOUTS, SCOUT_SHARE, FIRST_SCOUTED, SCOUT_RATE = 3, 1 / 256, 40, 5000
+SCOUT_SHARE, FIRST_SCOUTED, SCOUT_RATE = 1 / 256, 20, 5000
 FIRM_SAMPLES = 64
 RIPE = 1.25  # timeouts after which the probes of a cohort are judged
 FORGED_DENSITY = 256  # times the usual one
@@ -53,7 +53,7 @@ class Course:
         for field in ("depth", "expected", "tightest", "wave", "pardon_from", "pardon_until"):
             orders[field] = 0
         orders["spreading"], orders["own_share"], orders["attempts"] = 1, 0.5, 2
-        self._order_scouts(0, rate)
+        self._order_scouts(rate)
         orders["timeout"], orders["sweep"] = 1000 * FIRST_TIMEOUT, sweep
 
     def counts(self) -> Array:
@@ -78,7 +78,7 @@ class Course:
         counts = self.counts().tolist()
         self._learn_round_trips()
         self._learn_size(counts)
-        self._order_scouts(counts[Count.KNOWN], rate)
+        self._order_scouts(rate)
         self.loss = max(0.0, 1 - (1 - probe_loss) / (1 - self._slow_share))
         if (attempts := attempts_for(self.loss)) != self.orders["attempts"]:
             raised, self.orders["attempts"] = attempts > self.orders["attempts"], attempts
@@ -92,9 +92,9 @@ class Course:
         self._idle_since = min(self._idle_since, now) if idle else math.inf
         self.done = now - self._idle_since >= self._linger
 
-    def _order_scouts(self, known: int, rate: float) -> None:
-        few = known < min(max(SCOUT_SHARE * self.size, FIRST_SCOUTED), rate / 50)
-        self.orders["scouts"] = SCOUTS if few and rate >= SCOUT_RATE and self.orders["spreading"] else 0
+    def _order_scouts(self, rate: float) -> None:
+        nodes = min(max(SCOUT_SHARE * self.size, FIRST_SCOUTED), rate / 50) if rate >= SCOUT_RATE else 0
+        self.orders["scouted"] = math.ceil(nodes / self.board.senders) if self.orders["spreading"] else 0
 
     def _learn_round_trips(self) -> None:
         rtts = self.board.rtts[self.family].sum(axis=0) - self._rtts

@@ -2,19 +2,28 @@
 
 from typing import Annotated, Any
 
-import numpy as np
-
 from engine.counters import Count
 from engine.net.shares import owner_of
 from engine.sweep.asking import land
 from engine.sweep.board import COHORT_MS, COHORTS, PROBES_ANSWERED
 from engine.sweep.idspace import observe, recall_answers, told_before, warm_cells
-from engine.sweep.state import ANSWERED_IN_QUEUE, ASKED_OWN, LATE, PROBED, QUEUED, RETRIED, WAITING, State, record, since
+from engine.sweep.state import (
+    ANSWERED_IN_QUEUE,
+    ASKED_OWN,
+    LATE,
+    PROBED,
+    QUEUED,
+    RETRIED,
+    WAITING,
+    State,
+    record,
+    since,
+)
 from engine.sweep.table import FrozenContacts, account_of, find, top_of, warm, write_sighting
 from engine.wire.machine import swap
 from engine.wire.replies import REPLY
 from engine.wire.tid import target_of
-from storage.compiled import READ_ONLY, Array, inline, kernel
+from storage.compiled import READ_ONLY, Array, inline, kernel, wide
 from storage.rows import FORGER, NO_RTT, RESPONSIVE, ROUTER, same_node
 
 FORGED_BITS = -1 << 8  # no honest ID shares its first 56 bits with a random target, or with ours
@@ -94,8 +103,8 @@ def _hear_one(state: State, number: int, reply: Any, contacts: Array, own_id: in
     record(tally.rtts, rtt)
     tally.counts[Count.RTT_TOTAL_MS.value] += rtt
 
-    target, radius = target_of(np.int64(node.target), reply.hashed), 0
-    bits = FORGED_BITS if latest else 0xFFFFFFFF  # the part of an earlier target that its id gives
+    target, radius = target_of(wide(node.target), reply.hashed), 0
+    bits = FORGED_BITS if latest else FORGED_BITS & 0xFFFFFFFF  # the part of an earlier target that its id gives
     forged = node.flags & FORGER != 0 or _beside(reply, target, bits) or _beside(reply, own_id, FORGED_BITS)
     for i in range(len(contacts)):
         radius = max(radius, top_of(contacts[i]) ^ node.target)
@@ -124,7 +133,7 @@ def hear(
     for i in range(len(replies)):
         warm(state, replies, i)
         coming = replies[min(i + 3, len(replies) - 1)]
-        warm_cells(state, np.int64(state.nodes[max(0, find(state, coming.host, coming.low, coming.port))].target))
+        warm_cells(state, wide(state.nodes[max(0, find(state, coming.host, coming.low, coming.port))].target))
         reply = replies[i]
         start, end = end, end + max(reply.contacts, 0)
         number = find(state, reply.host, reply.low, reply.port)

@@ -14,7 +14,7 @@ import numpy as np
 from engine.sweep.state import ASKED_OWN, MAX_ANSWERS, State
 from engine.sweep.table import top_of
 from engine.wire.machine import below, count_ones, prefetch, roll
-from storage.compiled import Array, inline
+from storage.compiled import Array, inline, wide
 
 EVIDENCE_UNIT = 1 / 16
 MISSED = np.exp(-EVIDENCE_UNIT * np.arange(256))
@@ -59,11 +59,11 @@ def warm_cells(state: State, top: int) -> None:
 @inline
 def recall_answers(state: State, node: Any) -> int:
     """Put the balls of a node's earlier replies in `scratch`, and return how many there are."""
-    count, at = 0, np.int64(node.answer)
+    count, at = 0, wide(node.answer)
     while at and count < MAX_ANSWERS:
         answer = state.answers[at]
         state.scratch[2 * count], state.scratch[2 * count + 1] = answer.target, answer.radius
-        count, at = count + 1, np.int64(answer.previous)
+        count, at = count + 1, wide(answer.previous)
     return count
 
 
@@ -90,9 +90,9 @@ def observe(state: State, node: Any, contacts: Array, radius: int, earlier: int)
     depth, cells = state.orders[0].depth, state.atlas.cells
     if not depth:
         return
-    shift, target = 32 - depth, np.int64(node.target)
+    shift, target = 32 - depth, wide(node.target)
     reach, centre = radius >> shift, (1 << depth) + (target >> shift)
-    _mark(cells, depth, np.int64(node.id))
+    _mark(cells, depth, wide(node.id))
     listed = found = 0
     for i in range(len(contacts)):
         known = _mark(cells, depth, top_of(contacts[i]))
@@ -167,9 +167,9 @@ def choose(state: State, node: Any) -> tuple[int, int, float]:
     depth, ball = orders.depth, orders.ball
     if orders.spreading or not depth:
         if not node.answers and below(random >> 32, 1024) < 1024 * orders.own_share:
-            return np.int64(node.id) ^ random & 15, OWN, 8.0  # type: ignore[return-value]
+            return wide(node.id) ^ random & 15, OWN, 8.0
         return far_target(node, random), NEAR_LEVELS, 8.0
-    earlier, home = recall_answers(state, node), _block(depth, np.int64(node.id))
+    earlier, home = recall_answers(state, node), _block(depth, wide(node.id))
     _weigh_levels(state, depth, home, earlier)
 
     best, best_level, nearer, worth = -1.0, OWN, 0.0, 1.0
@@ -217,8 +217,8 @@ def _far_need(state: State, depth: int, sample: int, level: int, earlier: int) -
 
 @inline
 def _claim(state: State, node: Any, sign: int) -> None:
-    level = np.int64(node.claim_level)
-    first = _block(np.int64(node.claim_depth), np.int64(node.target)) >> level << level
+    level = wide(node.claim_level)
+    first = _block(wide(node.claim_depth), wide(node.target)) >> level << level
     for block in range(first, first + (1 << level)):
         state.atlas.summaries[block].claims += sign * (CLAIM >> max(0, level - 2))
 

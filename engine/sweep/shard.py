@@ -8,7 +8,7 @@ import numpy as np
 from engine.memory import private
 from engine.net.addresses import Endpoint
 from engine.net.gate import Gate
-from engine.sweep.asking import ask, expire, make_queries, review
+from engine.sweep.asking import SCOUTS, ask, expire, make_queries, review
 from engine.sweep.board import Board
 from engine.sweep.governor import probe_share
 from engine.sweep.hearing import hear
@@ -61,7 +61,7 @@ class Shard:
             cursor=np.zeros(1, CURSOR),
             nodes=private(capacity, NODE),
             lows=private(capacity, np.int64),
-            index=private(1 << 16, np.int64),
+            slots=private(1 << 16, np.int64),
             answers=private(4 * capacity, ANSWER),
             queues=private(QUEUES * capacity, np.uint32),
             ends=np.zeros(2 * QUEUES, np.int64),
@@ -137,7 +137,7 @@ class Shard:
         cursor = self._cursor
         spread = cursor["recent"] - cursor["spread"] if self._orders["spreading"] else 0
         fresh, seeds, retries, _ = self._queued()
-        first = (fresh + seeds) * (1 + self._orders["scouts"])
+        first = (fresh + seeds) * (1 + SCOUTS if cursor["nodes"] - fresh - seeds < self._orders["scouted"] else 1)
         return int(first + retries + cursor["due_deferred"] + cursor["wave_left"] + spread)
 
     @property
@@ -194,7 +194,7 @@ class Shard:
 
     def _make_room(self, extra: int) -> None:
         needed = (self._cursor["nodes"] + extra) / INDEX_LOAD
-        if needed > len(self.state.index):
+        if needed > len(self.state.slots):
             index = private(_power_of_two(needed), np.int64, dense=True)
-            rehash(self.state.index, index)
-            self.state = self.state._replace(index=index)
+            rehash(self.state.slots, index)
+            self.state = self.state._replace(slots=index)

@@ -8,7 +8,7 @@ import numpy as np
 from engine.net.gate import Gate
 from engine.sweep.board import BINS, BINS_AN_OCTAVE, ORDERS, Atlas, Tally
 from engine.wire.replies import Contacts
-from storage.compiled import Array, Longs, Words, inline
+from storage.compiled import Array, Longs, Words, inline, wide
 from storage.rows import WideRows
 
 # A node's flags, beside the store's RESPONSIVE, ROUTER and FORGER.
@@ -56,9 +56,12 @@ ANSWER = np.dtype([("target", "u4"), ("radius", "u4"), ("previous", "u4")])
 FLIGHT = np.dtype([("node", "u4"), ("sent", "u4")])
 CURSOR = np.dtype(
     [
-        (name, "i8")
-        for name in "nodes answers journal flights_in flights_out waiting recent spread "
-        "due_deferred wave_left scan threshold lap_asked exhausted note".split()
+        *((name, "i8") for name in ("nodes", "answers", "journal", "recent")),  # entries so far
+        *((name, "i8") for name in ("flights_in", "flights_out", "waiting")),
+        ("spread", "i8"),  # the next entry of `recent` to ask again while spreading
+        ("due_deferred", "i8"),  # deferred nodes to try again now
+        *((name, "i8") for name in ("wave_left", "scan", "threshold", "lap_asked", "exhausted")),
+        ("note", "i8"),  # the next node to check for a new degree
     ]
 )
 QUEUES = 4
@@ -69,7 +72,7 @@ class State(NamedTuple):
     cursor: Annotated[Array, CURSOR]
     nodes: Annotated[Array, NODE]
     lows: Longs  # each node's `low`; never touched for IPv4
-    index: Longs  # open addressing by host: a 32-bit hash, then the node's number plus one
+    slots: Longs  # open addressing by host: a 32-bit hash, then the node's number plus one
     answers: Annotated[Array, ANSWER]
     queues: Words  # a ring of len(nodes) for each queue; a node is in one at the most
     ends: Longs  # how many each queue has given out, and taken in
@@ -111,12 +114,12 @@ def push(state: State, queue: int, number: int) -> None:
 @inline
 def pop(state: State, queue: int) -> int:
     state.ends[2 * queue] += 1
-    return np.int64(state.queues[queue_slot(state, queue, state.ends[2 * queue] - 1)])  # type: ignore[return-value]
+    return wide(state.queues[queue_slot(state, queue, state.ends[2 * queue] - 1)])
 
 
 @inline
 def since(now: int, then: Any) -> int:
-    return int(now - np.int64(then) & CLOCK_MASK)
+    return int(now - wide(then) & CLOCK_MASK)
 
 
 @inline

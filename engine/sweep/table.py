@@ -2,15 +2,13 @@
 
 from typing import Annotated, Any
 
-import numpy as np
-
 from engine.counters import Count
 from engine.net.gate import permits
 from engine.net.shares import owner_of
 from engine.sweep.state import FRESH, LATE, LODGER, MENTIONED, QUEUED, SEEDS, SHARED, STALE, State, push
 from engine.wire.machine import mix, prefetch, shift_right, swap32
 from engine.wire.replies import CONTACT
-from storage.compiled import READ_ONLY, Array, Longs, inline, kernel
+from storage.compiled import READ_ONLY, Array, Longs, inline, kernel, wide
 from storage.rows import HAS_ID, MAX_DEGREE, NO_RTT, RESPONSIVE, ROUTER, V4, WideRows
 
 MAX_PER_HOST = 128  # nodes on one IPv4 address or in one IPv6 /64
@@ -49,13 +47,13 @@ def warm_node(state: State, number: int) -> None:
 def warm(state: State, items: Array, at: int) -> None:
     """Fetch the index slot of a host well ahead, and the node in the slot of a nearer one."""
     if at + 2 * LOOKAHEAD < len(items):
-        prefetch(state.index, _home(state.index, _tag(state, items[at + 2 * LOOKAHEAD].host)))
+        prefetch(state.slots, _home(state.slots, _tag(state, items[at + 2 * LOOKAHEAD].host)))
     if at + LOOKAHEAD < len(items):
         tag = _tag(state, items[at + LOOKAHEAD].host)
-        slot = _home(state.index, tag)
-        while state.index[slot] and shift_right(state.index[slot], 32) != tag:
-            slot = slot + 1 & len(state.index) - 1
-        entry = state.index[slot]
+        slot = _home(state.slots, tag)
+        while state.slots[slot] and shift_right(state.slots[slot], 32) != tag:
+            slot = slot + 1 & len(state.slots) - 1
+        entry = state.slots[slot]
         if entry:
             warm_node(state, (entry & 0xFFFFFFFF) - 1)
 
@@ -64,15 +62,15 @@ def warm(state: State, items: Array, at: int) -> None:
 def _search(state: State, host: int, low: int, port: int) -> tuple[int, int, int, int]:
     """The node's number or -1; and of the host, as far as searched: first node, nodes, next slot."""
     tag = _tag(state, host)
-    slot, first, neighbours = _home(state.index, tag), -1, 0
-    while state.index[slot]:
-        entry = state.index[slot]
+    slot, first, neighbours = _home(state.slots, tag), -1, 0
+    while state.slots[slot]:
+        entry = state.slots[slot]
         number = (entry & 0xFFFFFFFF) - 1
         if shift_right(entry, 32) == tag and state.nodes[number].host == host:
             if state.nodes[number].port == port and low_of(state, number) == low:
                 return number, first, neighbours, slot
             first, neighbours = first if state.nodes[number].flags & LODGER else number, neighbours + 1
-        slot = slot + 1 & len(state.index) - 1
+        slot = slot + 1 & len(state.slots) - 1
     return -1, first, neighbours, slot
 
 
@@ -108,11 +106,11 @@ def _admit(state: State, address: Any, queue: int) -> int:
         state.nodes[first].flags |= SHARED
     if state.family != V4:
         state.lows[number] = address.low
-    state.index[slot] = _tag(state, address.host) << 32 | number + 1
+    state.slots[slot] = _tag(state, address.host) << 32 | number + 1
     state.cursor[0].nodes += 1
     counts[Count.KNOWN.value] += 1
     push(state, queue, number)
-    return number
+    return int(number)
 
 
 @inline
@@ -179,7 +177,7 @@ def write_degrees(state: State, most_rows: int) -> bool:
         if cursor.journal >= limit:
             return False
         if state.nodes[cursor.note].flags & STALE:
-            write_row(state, cursor.note, np.int64(state.nodes[cursor.note].named))
+            write_row(state, cursor.note, wide(state.nodes[cursor.note].named))
         cursor.note += 1
     cursor.note = 0
     return True

@@ -34,6 +34,7 @@ class Figures:
     sweep_number: int
     sweeps_done: int
     progress: float
+    resting: bool  # between sweeps, with nothing wrong
     loss: float
     rate_limit: float
     limit: str
@@ -49,7 +50,7 @@ class Figures:
     @property
     def projected(self) -> Array:
         """Unique nodes a day, by kind: at the pace of new nodes, or as the last 24 hours prove."""
-        return np.maximum(self.new_a_second * DAY, self.last_day.sum(axis=0))
+        return np.asarray(np.maximum(self.new_a_second * DAY, self.last_day.sum(axis=0)))
 
 
 class Observer:
@@ -92,6 +93,7 @@ class Observer:
             sweep_number=conductor.sweep,
             sweeps_done=supervisor.sweeps_done,
             progress=1.0 if conductor.done else min(0.99, counts[Count.QUERIES] / max(1, counts[Count.QUERIES] + left)),
+            resting=bool(closed and conductor.done and counts[Count.RESPONSIVE]),
             loss=conductor.governor.usual_loss,
             rate_limit=conductor.governor.rate,
             limit=limit,

@@ -63,6 +63,7 @@ class _Collector(Collector):
         yield _metric("target_nodes_per_day", "The target.", "", TARGET_A_DAY)
         yield _metric("sweeps_total", "Sweeps that ran to their end.", "", now.sweeps_done)
         yield _metric("sweep_progress_ratio", "Estimated share of this sweep that is done.", "", now.progress)
+        yield _metric("resting", "1 between one finished sweep and the next.", "", now.resting)
         yield by_family("queries_total", "Queries sent.", Count.QUERIES)
         yield by_family("replies_total", "Valid replies.", Count.REPLIES)
         yield by_family("error_replies_total", "KRPC errors in reply to our queries.", Count.ERROR_REPLIES)

@@ -20,6 +20,7 @@ log = logging.getLogger("dhtsweep")
 def _lines(now: Figures) -> dict[str, str]:
     sweep, rates, stored = now.sweep.sum(axis=0), now.per_second, now.stored.sum(axis=0)
     drops = [f"{reason.name.lower()} {count:,}" for reason in DROPS if (count := now.totals[:, reason].sum())]
+    answered = min(1, rates[Count.REPLIES] / rates[Count.QUERIES]) if rates[Count.QUERIES] else 0
     limit = "" if now.rate_limit == math.inf else f"limit {now.rate_limit:,.0f}/s, "
     return {
         f"Sweep {now.sweep_number}": (
@@ -28,7 +29,7 @@ def _lines(now: Figures) -> dict[str, str]:
         ),
         "New": f"{now.new_a_second[0]:,.0f} mentioned/s, {now.new_a_second[1]:,.0f} responsive/s",
         "A day": f"{now.projected[0]:,.0f} mentioned, {now.projected[1]:,.0f} responsive; target {TARGET_A_DAY:,}",
-        "Queries": f"{rates[Count.QUERIES]:,.0f}/s, {min(1, rates[Count.REPLIES] / (rates[Count.QUERIES] or 1)):.0%} answered",
+        "Queries": f"{rates[Count.QUERIES]:,.0f}/s, {answered:.0%} answered",
         "Rate": limit + now.advice,
         "Store": f"{stored[0]:,} mentioned, {stored[1]:,} responsive, {now.store_bytes / 1e6:,.1f} MB",
         "Drops": ", ".join(drops) or "none",
@@ -109,6 +110,7 @@ def summarize(supervisor: Supervisor, now: Figures) -> dict[str, Any]:
 
 def describe(summary: dict[str, Any]) -> str:
     return (
-        "{state} after {seconds:,.1f} s and {queries:,} queries: {mentioned:,} nodes mentioned, {responsive:,} responsive. "
+        "{state} after {seconds:,.1f} s and {queries:,} queries: "
+        "{mentioned:,} nodes mentioned, {responsive:,} responsive. "
         "The store has {stored_mentioned:,} nodes ({stored_responsive:,} responsive), {new_mentioned:,} of them new."
     ).format(state="Done" if summary["complete"] else "Stopped", **summary)

@@ -3,14 +3,16 @@
 Kernels hold every number as int64, because numba turns a mix of signed and unsigned into floats.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
+from numba import extending, types
+from numba.core import cgutils
 
 from storage.compiled import Array, inline
 
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 LONG, WORD, BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(8)
 
 
@@ -26,7 +28,7 @@ def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, exte
 def _loader(size: int) -> Any:
     def load(_: Any, data: Any, at: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            pointer = _pointer(context, builder, signature.args[0], *args, extent=size)
+            pointer = _pointer(context, builder, signature.args[0], args[0], args[1], size)
             value = builder.load(builder.bitcast(pointer, ir.IntType(8 * size).as_pointer()), align=1)
             return builder.zext(value, LONG)
 
@@ -39,7 +41,7 @@ def _storer(size: int) -> Any:
     def store(_: Any, data: Any, at: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
             kind = ir.IntType(8 * size)
-            pointer = _pointer(context, builder, signature.args[0], *args[:2], extent=size)
+            pointer = _pointer(context, builder, signature.args[0], args[0], args[1], size)
             builder.store(builder.trunc(args[2], kind), builder.bitcast(pointer, kind.as_pointer()), align=1)
 
         return types.void(data, types.int64, types.int64), generate
@@ -79,7 +81,7 @@ def count_ones(_: Any, value: Any) -> Any:
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.bitcast(_pointer(context, builder, signature.args[0], *args, extent=0), BYTE.as_pointer())
+        pointer = builder.bitcast(_pointer(context, builder, signature.args[0], args[0], args[1], 0), BYTE.as_pointer())
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, WORD, WORD, WORD])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [pointer, WORD(1), WORD(3), WORD(1)])

@@ -1,15 +1,15 @@
 """Transaction ids that prove which address was asked.
 
-Four bytes: a 4-bit serial, then the asked port under 28 bits of SipHash-1-3 of the IP, the serial
-and the sweep. A receiver needs no memory of queries, and a reply from another port still names
-the node that was asked. The sender then requires that very query to be unanswered.
+Four bytes: a 4-bit serial, then the asked port in 28 bits, enciphered by three Feistel rounds whose
+key is a SipHash-1-3 of the IP, the serial and the sweep. A receiver needs no memory of queries, and
+a reply from another port still names the node that was asked. The sender then requires that very
+query to be unanswered.
 """
 
-from engine.wire.machine import shift_right
+from engine.wire.machine import mix, shift_right
 from storage.compiled import Array, inline
 
 SERIALS = 16
-_PAD_BITS = 28
 
 
 @inline
@@ -45,20 +45,28 @@ def query_hash(secret: Array, sweep: int, host: int, low: int, serial: int) -> i
 
 
 @inline
+def _pad(hashed: int, turn: int, half: int, bits: int) -> int:
+    return mix(hashed + (turn << 16 | half)) & (1 << bits) - 1
+
+
+@inline
 def make_tid(hashed: int, serial: int, port: int) -> int:
-    return serial << _PAD_BITS | (hashed ^ port) & (1 << _PAD_BITS) - 1
+    check = _pad(hashed, 1, port, 12)
+    port ^= _pad(hashed, 2, check, 16)
+    return serial << 28 | (check ^ _pad(hashed, 3, port, 12)) << 16 | port
 
 
 @inline
 def serial_of(tid: int) -> int:
-    return tid >> _PAD_BITS
+    return tid >> 28
 
 
 @inline
 def asked_port(hashed: int, tid: int) -> int:
     """The port that was asked, or -1 if the id is not one of ours."""
-    port = (hashed ^ tid) & (1 << _PAD_BITS) - 1
-    return port if port < 65536 else -1
+    check = tid >> 16 & 0xFFF ^ _pad(hashed, 3, tid & 0xFFFF, 12)
+    port = tid & 0xFFFF ^ _pad(hashed, 2, check, 16)
+    return port if check == _pad(hashed, 1, port, 12) else -1
 
 
 @inline
