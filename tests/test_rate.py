@@ -49,7 +49,7 @@ def test_a_narrow_link_is_respected_and_costs_no_nodes(rate, link, nodes):
     score = rig.network.score()
     assert rig.coverage >= 0.99
     assert score["lost_on_link"] < 0.3 * score["queries"]
-    assert rig.now - rig.started < 2.2 * 1.8 * nodes / link + 20
+    assert rig.now - rig.started < 3.2 * nodes / link + 20
 
 
 def test_the_rate_recovers_with_the_link():

@@ -51,8 +51,8 @@ class Score(IntEnum):
 
 LINK = np.dtype(
     [
-        *((name, "f8") for name in ("loss", "rtt_ms", "rate", "credit")),
-        *((name, "i8") for name in ("down", "tick", "credited", "free", "cells", "nat_entries", "nat_used", "second")),
+        *((name, "f8") for name in ("loss", "rtt_ms", "rate", "load")),
+        *((name, "i8") for name in ("down", "tick", "loaded", "free", "cells", "nat_entries", "nat_used", "second")),
     ]
 )
 VISIT = np.dtype([("nat_second", "i4"), ("period", "u2"), ("queries", "u1"), ("answered", "u1")])
@@ -101,13 +101,12 @@ def _through_nat(world: World, node: int, second: int) -> bool:
 @inline
 def _through_link(world: World, node: int, now: int) -> bool:
     link = world.link[0]
-    if link.rate:  # a queue of 50 ms
-        link.credit = min(link.credit + link.rate * (now - link.credited) / 1000, 1 + link.rate / 20)
-        link.credited = now
-    if link.down or (link.rate and link.credit < 1):
+    memory = max(0.2, 40 / link.rate) if link.rate else 1.0  # seconds over which the load is averaged
+    link.load = link.load * math.exp((link.loaded - now) / 1000 / memory) + 1 / memory if link.rate else 0.0
+    link.loaded = now
+    if link.down or _unit(roll(world.dice)) * link.load > link.rate:
         world.score[Score.LOST_ON_LINK.value] += 1
         return False
-    link.credit -= link.rate > 0
     return not link.nat_entries or _through_nat(world, node, 1 + now // 1000)
 
 

@@ -15,7 +15,6 @@ from engine.sweep.board import COHORT_MS, COHORTS, PROBES, SENT
 from engine.sweep.idspace import NEAR_LEVELS, aim, choose, far_target, release_claim, warm_summaries
 from engine.sweep.state import (
     ANSWERED_IN_QUEUE,
-    CLOCK_MASK,
     DEFERRED,
     FRESH,
     GIVEN_UP,
@@ -159,7 +158,7 @@ def _pick(state: State, turn: int, wave: bool) -> int:
     if cursor.due_deferred:
         cursor.due_deferred -= 1
         return pop(state, DEFERRED)
-    number = _pick_to_spread(state) if state.orders[0].spreading else -1
+    number = _pick_to_spread(state) if cursor.nodes < state.orders[0].sparse else -1
     return pop(state, RETRY) if number < 0 and queued(state, RETRY) and not wave else number
 
 
@@ -250,6 +249,15 @@ def _ask_one(
     return scouts + 1
 
 
+@inline
+def _swap_packets(packets: Packets, first: int, second: int) -> None:
+    a, b = packets.envelopes[first], packets.envelopes[second]
+    a.host, a.low, a.port, b.host, b.low, b.port = b.host, b.low, b.port, a.host, a.low, a.port
+    for at in range(_SIZE):
+        here, there = first * packets.slot + at, second * packets.slot + at
+        packets.data[here], packets.data[there] = packets.data[there], packets.data[here]
+
+
 @kernel
 def ask(state: State, now: int, budget: int, probes: int, picks: Longs, packets: Packets) -> int:
     """Write up to `budget` queries, `probes` of them to test the link, and return their number."""
@@ -259,7 +267,7 @@ def ask(state: State, now: int, budget: int, probes: int, picks: Longs, packets:
     for _ in range(min(probes, budget)):
         picks[picked] = _pick_probe(state)
         picked += picks[picked] >= 0
-    probes = picked
+    probes = probed = picked
     for _ in range(SCAN_STEP):
         wave = cursor.wave_left > 0
         while count + picked < budget:
@@ -279,6 +287,8 @@ def ask(state: State, now: int, budget: int, probes: int, picks: Longs, packets:
                 warm_summaries(state, wide(state.nodes[picks[i + LOOKAHEAD]].id))
             count += _ask_one(state, picks[i], now, i < probes, wave, budget - count - picked + i, packets, count)
         picked = probes = 0
+    for slot in range(min(probed, count)):  # a full queue drops the end of a burst, so probes must not always lead
+        _swap_packets(packets, slot, below(roll(state.dice), count))
     return count
 
 
@@ -316,11 +326,11 @@ def expire(state: State, now: int) -> None:
 
 
 @kernel
-def review(state: State, pardon_from: int, pardon_until: int) -> None:
+def review(state: State, pardon_from: int, now: int) -> None:
     """Forget the strikes that our own link caused, and queue every address that has attempts left."""
     for number in range(state.cursor[0].nodes):
         node = state.nodes[number]
-        pardoned = (wide(node.sent) - pardon_from & CLOCK_MASK) < pardon_until - pardon_from
-        if pardoned and 0 < node.strikes < GIVEN_UP and not node.flags & WAITING:
+        # Only the last query's time is known, so a later retry is pardoned too.
+        if since(now, node.sent) <= now - pardon_from and 0 < node.strikes < GIVEN_UP:
             node.strikes, node.host_misses = 0 if node.answers else node.strikes - 1, 0
         _retry_if_due(state, number)

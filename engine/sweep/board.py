@@ -23,6 +23,7 @@ ORDERS = np.dtype(
         ("ball", "f8"),  # blocks of 8 cells that a reply usually covers
         ("tightest", "f8"),  # contacts spaced closer than this around a target are forged
         ("spreading", "i8"),  # so few nodes are known that any far target finds new ones
+        ("sparse", "i8"),  # a sender with fewer nodes asks them again when it has nothing else to do
         ("own_share", "f8"),  # of queries while spreading, to measure the density
         ("scouted", "i8"),  # the first nodes of each sender get extra queries: only round trips limit the start
         ("expected", "i8"),  # nodes for each sender, once that can be guessed
@@ -31,8 +32,7 @@ ORDERS = np.dtype(
         ("wave", "i8"),
         ("wave_size", "i8"),  # for each sender
         ("review", "i8"),  # rises when silent addresses deserve another look
-        ("pardon_from", "i8"),  # queries sent in this span may have been lost on our own link
-        ("pardon_until", "i8"),
+        ("pardon_from", "i8"),  # if not 0, queries sent since then may have been lost on our own link
     ]
 )
 STANDING = np.dtype(

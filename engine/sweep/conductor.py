@@ -7,7 +7,7 @@ import numpy as np
 from engine.counters import Count
 from engine.sweep.board import COHORT_MS, COHORTS, Board
 from engine.sweep.course import RIPE, Course
-from engine.sweep.governor import Governor, Window
+from engine.sweep.governor import Governor, Spell
 
 DROP_SHARE = 0.005  # of replies, that the kernel may drop before the rate falls
 
@@ -47,9 +47,10 @@ class Conductor:
             old = (cohort + COHORTS // 2) % COHORTS
             self._counted[old] = self.board.cohorts[:, old].sum(axis=0)
             times = cohort * COHORT_MS / 1000, (cohort + 1) * COHORT_MS / 1000
-            if span := self.governor.judge(now, Window(*times, *(totals - self._counted[cohort % COHORTS]).tolist())):
+            sent, probes, answered = (totals - self._counted[cohort % COHORTS]).tolist()
+            if doubted_from := self.governor.judge(now, Spell(*times, sent, probes, max(0, probes - answered))):
                 for course in self.courses:
-                    course.pardon(round(1000 * span[0]), round(1000 * span[1]))
+                    course.order_review(round(1000 * doubted_from))
         self._cohort = max(self._cohort, ripe)
 
     def _judge_sockets(self, now: float) -> None:

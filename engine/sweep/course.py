@@ -22,8 +22,8 @@ FIRST_TIMEOUT, TIMEOUTS = 1.5, (0.25, 8.0)  # seconds
 # The share of live nodes that loss may pass off as silent after 2, 3, ... attempts. Each further
 # attempt costs as much as the last and finds less, so more is let go.
 MISSED_SHARES = (0.0042, 0.007, 0.008, 0.009)
-WAVE_SHARE, SMALLEST_WAVE = 0.03, 150  # queries in a wave, as a share of the responsive nodes
-WAVE_EVIDENCE = 300  # queries needed to judge the waves
+WAVE_SHARE, SMALLEST_WAVE = 0.03, 110  # queries in a wave, as a share of the responsive nodes
+WAVE_EVIDENCE = 190  # queries needed to judge the waves
 LEAST_YIELD = 0.005  # live nodes found a query
 REOPEN_SHARE = 0.002  # of the responsive nodes, found after the waves had ended
 
@@ -50,10 +50,10 @@ class Course:
         for array in board.atlases[family]:
             release(array)
         self.orders = orders = board.orders[family]
-        for field in ("depth", "expected", "tightest", "wave", "pardon_from", "pardon_until"):
+        for field in ("depth", "expected", "tightest", "wave", "pardon_from"):
             orders[field] = 0
         orders["spreading"], orders["own_share"], orders["attempts"] = 1, 0.5, 2
-        self._order_scouts(rate)
+        self._order_start(rate)
         orders["timeout"], orders["sweep"] = 1000 * FIRST_TIMEOUT, sweep
 
     def counts(self) -> Array:
@@ -61,11 +61,10 @@ class Course:
         counts: Array = self.board.counts[self.family].sum(axis=0) - self._start
         return counts
 
-    def pardon(self, start: int, end: int) -> None:
-        """Queries sent in this span of milliseconds may have been lost on our own link."""
-        if self.reviewed():
-            self.orders["pardon_from"] = start
-        self.orders["pardon_until"] = end
+    def order_review(self, pardon_from: int = 0) -> None:
+        """Queries sent since `pardon_from`, in milliseconds, may have been lost on our own link."""
+        if self.reviewed() or not self.orders["pardon_from"]:
+            self.orders["pardon_from"] = pardon_from
         self.orders["review"] += 1
 
     def reviewed(self) -> bool:
@@ -78,12 +77,12 @@ class Course:
         counts = self.counts().tolist()
         self._learn_round_trips()
         self._learn_size(counts)
-        self._order_scouts(rate)
+        self._order_start(rate)
         self.loss = max(0.0, 1 - (1 - probe_loss) / (1 - self._slow_share))
         if (attempts := attempts_for(self.loss)) != self.orders["attempts"]:
             raised, self.orders["attempts"] = attempts > self.orders["attempts"], attempts
             if raised:
-                self.pardon(0, 0 if self.reviewed() else self.orders["pardon_until"])
+                self.order_review()
         idle = standings["idle"].all() and counts[Count.FORWARDED] == counts[Count.TAKEN] and self.reviewed()
         idle = idle and not self.on_hold
         if not link_in_doubt:
@@ -92,8 +91,10 @@ class Course:
         self._idle_since = min(self._idle_since, now) if idle else math.inf
         self.done = now - self._idle_since >= self._linger
 
-    def _order_scouts(self, rate: float) -> None:
+    def _order_start(self, rate: float) -> None:
         nodes = min(max(SCOUT_SHARE * self.size, FIRST_SCOUTED), rate / 50) if rate >= SCOUT_RATE else 0
+        sparse = max(SPREAD_SHARE * self.size, FIRM_SAMPLES) if self.orders["spreading"] else 0
+        self.orders["sparse"] = math.ceil(sparse / self.board.senders)
         self.orders["scouted"] = math.ceil(nodes / self.board.senders) if self.orders["spreading"] else 0
 
     def _learn_round_trips(self) -> None:
@@ -147,7 +148,7 @@ class Course:
                 return
             if asked >= WAVE_EVIDENCE:
                 self._judged = counts[Count.WAVE_QUERIES], counts[Count.LATE_FINDS]
-                self._waving = found >= LEAST_YIELD * asked
+                self._waving = found >= max(LEAST_YIELD * asked, 1 if responsive < WAVE_EVIDENCE else 2)
                 self._wave_share = WAVE_SHARE * min(max(found / asked / LEAST_YIELD / 4, 1), 8)
             if idle and standings["exhausted"].all():
                 self._judged, self._waving = (counts[Count.WAVE_QUERIES], counts[Count.LATE_FINDS]), False

@@ -1,19 +1,20 @@
 """Holds the rate under what the link carries.
 
-Most addresses never answer, so the reply share says little. Probes do: queries to nodes that
-have just answered. When clearly more of them are lost than usual, the rate drops to what got
-through, and it then creeps back.
+Most addresses never answer, so the reply share says little. Probes do: queries to nodes that have
+just answered. A sequential test ends each spell of probes as good or bad. A bad spell cuts the rate
+to what got through, and good ones raise it again. If cuts do not lower the loss, it is not ours.
 """
 
 import math
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
 
 FLOOR = 20.0  # queries a second, enough to notice that the link is back
-WINDOW_PROBES, BLACKOUT_PROBES = 60, 12
-FIRST_GUESS, GUESS_WEIGHT = 0.1, 10  # of the usual loss
-MEMORY = 20_000  # probes
-MARGIN = 0.07
-FUTILE_CUTS = 3  # cuts that did not lower the loss show that it is not ours
+GOOD_PROBES, BAD_PROBES, BLACKOUT_PROBES = 80, 50, 16  # the fewest that end a spell
+MARGIN = 0.05  # of loss above the usual, that a spell may have
+TOLERATED, TOLERATED_SECONDS = 0.08, 900.0  # more than this counts as usual only after a trial, and for a while
+RUINOUS = 0.2  # loss under which more attempts make up for a bad spell
+RAISES = (1.08, 1.08, 1.08, 1.15, 1.3, 1.5, 2.0)  # for good spells in a row
 
 
 def probe_share(rate: float) -> float:
@@ -22,98 +23,139 @@ def probe_share(rate: float) -> float:
 
 
 @dataclass
-class Window:
+class Spell:
     start: float
     end: float
-    sent: int = 0
-    probes: int = 0
-    answered: int = 0
+    sent: int
+    probes: float
+    lost: float
+    peak: float = 0.0  # queries a second
+
+    @property
+    def loss(self) -> float:
+        return self.lost / self.probes
+
+
+class _Average:
+    """A loss that starts from a guess, and forgets slowly."""
+
+    MEMORY = 20_000  # probes
+
+    def __init__(self, loss: float = 0.1, probes: float = 10) -> None:
+        self.loss, self.probes = loss, probes
+
+    def add(self, spell: Spell) -> None:
+        weight = min(self.probes, self.MEMORY)
+        self.loss, self.probes = (self.loss * weight + spell.lost) / (weight + spell.probes), weight + spell.probes
 
 
 class Governor:
     def __init__(self, ceiling: float) -> None:
         self.ceiling = ceiling
         self.cause = ""  # why the rate is under the ceiling
-        self.in_doubt = False  # the last window was bad, so silence proves nothing
+        self.in_doubt = False  # the last spell was ruinous, so silence proves nothing
         self.blackout_since = math.inf
-        self._limit = math.inf
-        self._carried = math.inf  # what the link last proved to carry
-        self._changed_at = -math.inf
-        self._probes, self._lost = float(GUESS_WEIGHT), GUESS_WEIGHT * FIRST_GUESS
-        self._window: Window | None = None
-        self._good_until = 0.0
-        self._cuts: list[tuple[float, float]] = []  # the limit and the loss before each cut in a row
+        self._limit = self._before_blackout = math.inf
+        self._changed_at = self._tolerated_until = -math.inf
+        self._usual, self._trusted = _Average(), _Average()  # of good spells; of all but the ruinous
+        self._spell: Spell | None = None
+        self._bad: deque[Spell] = deque(maxlen=6)
+        self._raises = 0
 
     @property
     def rate(self) -> float:
         return min(self.ceiling, self._limit)
 
     @property
-    def usual_loss(self) -> float:
-        return self._lost / self._probes
+    def loss(self) -> float:
+        """Of the queries whose silence is believed."""
+        return self._trusted.loss
 
     @property
     def likely_loss(self) -> float:
-        """The usual loss, erring on the high side while probes are few."""
-        return self.usual_loss + math.sqrt((self._lost + 1) * (1 - self.usual_loss)) / self._probes
+        """Errs on the high side while probes are few."""
+        return self.loss + math.sqrt((self.loss + 1 / self._trusted.probes) / self._trusted.probes) / 2
 
-    def judge(self, now: float, cohort: Window) -> tuple[float, float] | None:
-        """Take the next cohort whose replies are in. Returns the span of time to distrust, if any."""
+    def judge(self, now: float, cohort: Spell) -> float | None:
+        """Take the next cohort whose replies are in. Returns the time from which silence is not to be believed."""
         if not cohort.sent:
             return None
-        window = self._window = self._window or Window(cohort.start, cohort.end)
-        window.end, window.sent = cohort.end, window.sent + cohort.sent
-        window.probes, window.answered = window.probes + cohort.probes, window.answered + cohort.answered
-        blackout = not window.answered and window.probes >= BLACKOUT_PROBES
-        recovering = self.blackout_since < math.inf and window.probes >= BLACKOUT_PROBES
-        if window.probes < WINDOW_PROBES and not blackout and not recovering:
-            return None
-        self._window = None
-        self.blackout_since = min(self.blackout_since, window.start) if blackout else math.inf
-        loss, usual = max(0, 1 - window.answered / window.probes), self.usual_loss
-        noise = math.sqrt(max(usual, 0.05) * (1 - usual) * (1 / window.probes + 1 / self._probes))
-        self.in_doubt = loss > min(usual + MARGIN + 3 * noise, 0.9)
-        current = window.start >= self._changed_at  # sent at the rate now in force
-        if self.in_doubt:
-            if current:
-                self._back_off(now, window, loss)
-            start, self._good_until = self._good_until or window.start, window.end
-            return start, window.end
-        self._good_until = (window.start + window.end) / 2  # trouble may have begun unseen
-        fade = min(1.0, MEMORY / self._probes)
-        self._probes, self._lost = fade * self._probes + window.probes, fade * self._lost + loss * window.probes
-        if current:
-            self._speed_up(now, window)
-        return None
+        distrusted = None
+        if self._spell and self._spell.start < self._changed_at <= cohort.start:  # another rate from here on
+            distrusted = self._account(self._spell, self.in_doubt)
+            self._spell = None
+        spell = self._spell = self._spell or replace(cohort, sent=0, probes=0, lost=0)
+        rate = cohort.sent / (cohort.end - cohort.start)
+        # A wave is all probes. It must not outweigh the rest of the sweep.
+        weight = min(1.0, (2 * probe_share(rate) * cohort.sent + 2) / max(cohort.probes, 1))
+        spell.end, spell.sent, spell.peak = cohort.end, spell.sent + cohort.sent, max(spell.peak, rate)
+        spell.probes, spell.lost = spell.probes + weight * cohort.probes, spell.lost + weight * cohort.lost
+        return min(filter(None, (self._conclude(now, spell), distrusted)), default=None)
 
     def dropped(self, now: float, rate: float) -> None:
         """Our own sockets overflowed while sending at `rate`."""
         if now > self._changed_at + 0.5:
-            self._carried = rate
+            self._raises = 0
             self._set(now, 0.8 * min(rate, self.rate), "the kernel drops replies")
 
-    def _back_off(self, now: float, window: Window, loss: float) -> None:
-        self._cuts.append((self._limit, loss))
-        limit, first_loss = self._cuts[-FUTILE_CUTS:][0]
-        if len(self._cuts) >= FUTILE_CUTS and first_loss - 0.1 < loss < min(first_loss + 0.15, 0.8):
-            self._probes, self._lost = window.probes, loss * window.probes
-            self._carried, self.in_doubt = math.inf, False
-            self._cuts.clear()
-            self._set(now, limit, self.cause)
-            return
-        del self._cuts[:-FUTILE_CUTS]
-        sent = min(self.rate, window.sent / (window.end - window.start))
-        carried = sent * (1 - loss) / (1 - self.usual_loss)
-        self._carried = carried if loss < 0.9 else math.inf
-        self._set(now, min(0.85 * carried, 0.7 * sent), "replies are being lost")
+    def _conclude(self, now: float, spell: Spell) -> float | None:
+        usual = self._usual.loss if now < self._tolerated_until else min(self._usual.loss, TOLERATED)
+        excess = spell.lost - (usual + MARGIN) * spell.probes
+        back = self.blackout_since < math.inf and spell.probes - spell.lost >= BLACKOUT_PROBES / 4
+        blackout = spell.lost == spell.probes >= BLACKOUT_PROBES
+        bad = blackout or (excess > 7 + 30 * usual and spell.probes >= BAD_PROBES and not back)
+        if not bad and not back and (spell.probes < GOOD_PROBES or excess > -2):
+            return None
+        self._spell = None
+        if back:
+            self.blackout_since = math.inf
+            self._set(now, self._before_blackout / 2, self.cause)
+            self._raises = len(RAISES) // 2
+            return spell.start
+        if blackout:
+            self.blackout_since = min(self.blackout_since, spell.start)
+        if spell.start >= self._changed_at:
+            self._back_off(now, spell, usual) if bad else self._speed_up(now, spell)
+        self.in_doubt = bad and spell.loss > max(RUINOUS, self.loss + 2 * MARGIN)
+        if not bad:
+            self._usual.add(spell)
+        return self._account(spell, self.in_doubt)
 
-    def _speed_up(self, now: float, window: Window) -> None:
-        self._cuts.clear()
-        sent = window.sent / (window.end - window.start)
+    def _account(self, spell: Spell, ruinous: bool) -> float | None:
+        if not ruinous:
+            self._trusted.add(spell)
+        return spell.start if ruinous else None
+
+    def _back_off(self, now: float, spell: Spell, usual: float) -> None:
+        spell.peak = min(spell.peak, self.rate)
+        if not self.in_doubt and self.blackout_since >= spell.start:
+            self._before_blackout = spell.peak
+        for earlier in self._bad:
+            # Were the link the cause, it would carry no more at the higher rate than it does now.
+            foretold = 1 - (1 - spell.loss) * spell.peak / earlier.peak
+            no_better = abs(earlier.loss - spell.loss) < (foretold - spell.loss) / 3
+            if earlier.peak > 1.5 * spell.peak and no_better and max(spell.loss, earlier.loss) < 0.6:
+                loss = (spell.lost + earlier.lost) / (spell.probes + earlier.probes)
+                self._usual, self._tolerated_until = _Average(loss, GOOD_PROBES), now + TOLERATED_SECONDS
+                if loss > RUINOUS:
+                    self._trusted = _Average(loss, GOOD_PROBES)
+                self._bad.clear()
+                self._set(now, math.inf, "")
+                return
+        if self._limit < self.ceiling:  # the first bad spell may hold the moment when the trouble began
+            self._bad.append(spell)
+        self._raises = 0
+        carried = 0.9 * (1 - spell.loss) / (1 - usual)
+        self._set(now, spell.peak * min(max(carried, 0.1), 0.8), "replies are being lost")
+
+    def _speed_up(self, now: float, spell: Spell) -> None:
         if self._limit < self.ceiling:
-            near_the_edge = 0.5 * self._carried < self._limit < 1.3 * self._carried
-            limit = self._limit * (1.1 if near_the_edge else 2)
-            self._set(now, limit if limit < min(self.ceiling, 4 * sent + 1000) else math.inf, self.cause)
+            limit = self._limit * RAISES[min(self._raises, len(RAISES) - 1)]
+            self._raises += 1
+            if self._raises > 2:
+                self._bad.clear()
+            unused = limit > 4 * spell.peak + 1000
+            self._set(now, math.inf if unused or limit >= self.ceiling else limit, self.cause)
 
     def _set(self, now: float, limit: float, cause: str) -> None:
         self._limit, self._changed_at = max(limit, FLOOR), now

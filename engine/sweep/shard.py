@@ -112,7 +112,7 @@ class Shard:
         expire(self.state, now)
         if orders["review"] != self._review:
             self._review = int(orders["review"])
-            review(self.state, int(orders["pardon_from"]), int(orders["pardon_until"]))
+            review(self.state, int(orders["pardon_from"]) or now + 1, now)
         if orders["wave"] != self._wave:
             self._wave = int(orders["wave"])
             cursor["wave_left"], cursor["exhausted"] = orders["wave_size"], 0
@@ -135,7 +135,7 @@ class Shard:
     def wanted(self) -> int:
         """About how many queries could go out now."""
         cursor = self._cursor
-        spread = cursor["recent"] - cursor["spread"] if self._orders["spreading"] else 0
+        spread = cursor["recent"] - cursor["spread"] if cursor["nodes"] < self._orders["sparse"] else 0
         fresh, seeds, retries, _ = self._queued()
         first = (fresh + seeds) * (1 + SCOUTS if cursor["nodes"] - fresh - seeds < self._orders["scouted"] else 1)
         return int(first + retries + cursor["due_deferred"] + cursor["wave_left"] + spread)

@@ -94,7 +94,7 @@ class Observer:
             sweeps_done=supervisor.sweeps_done,
             progress=1.0 if conductor.done else min(0.99, counts[Count.QUERIES] / max(1, counts[Count.QUERIES] + left)),
             resting=bool(closed and conductor.done and counts[Count.RESPONSIVE]),
-            loss=conductor.governor.usual_loss,
+            loss=conductor.governor.loss,
             rate_limit=conductor.governor.rate,
             limit=limit,
             advice=advice,
