@@ -11,7 +11,7 @@ import numpy as np
 
 from storage.compiled import Array
 from storage.errors import Failure
-from storage.rows import FAMILIES, PLACES, RESPONSIVE, ROW, selected
+from storage.rows import FAMILIES, PLACES, RESPONSIVE, ROW, UNCOUNTED, selected
 from storage.runs import Runs
 from storage.store import Meta, Shelf, Store, span_of
 
@@ -44,7 +44,8 @@ class Keeper:
             for family, rows in chunks:
                 shelf = meta.shelves[family]
                 runs = Runs(txn, family, shelf.runs)
-                shelf.census.add(rows, runs.earlier(rows), now)
+                counted = selected(rows, rows["flags"] & UNCOUNTED == 0)
+                shelf.census.add(counted, runs.earlier(counted), now)
                 runs.append(rows)
 
         self._check_space(sum(rows.nbytes for _, rows in chunks))

@@ -19,6 +19,7 @@ RESPONSIVE = 1  # the node gave a valid reply itself
 HAS_ID = 2  # rows that only update a degree carry no ID
 ROUTER = 4  # a bootstrap address
 FORGER = 8  # its reply held IDs made up to sit beside the target
+UNCOUNTED = 128  # the row cannot change the census, so the writer need not look its node up
 NO_RTT = 0xFFFF
 MAX_DEGREE = 0xFFFF
 
@@ -77,6 +78,7 @@ def join(kept: Any, row: Any) -> None:
         kept.last_seen = row.last_seen
     if row.flags & HAS_ID and (wins or not kept.flags & HAS_ID):
         _copy_facts(kept, row)
+    kept.flags &= row.flags | ~UNCOUNTED
     if row.rtt_ms != NO_RTT and (wins or kept.rtt_ms == NO_RTT):
         kept.rtt_ms = row.rtt_ms
 

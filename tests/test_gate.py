@@ -29,7 +29,7 @@ def recorded_sends(gates, endpoints, family):
     board = Board(1)
     Conductor(board, [family], 100).start_sweep()
     shard = Shard(board, family, 0, gates[family], bytes(20))
-    mine = [(*e.halves, 1, 1, 1, e.port, 1) for e in endpoints if e.family == family]
+    mine = [(*e.halves, 1, 1, 1, e.port, 1, 0) for e in endpoints if e.family == family]
     shard.take(np.array(mine, CONTACT), 0)
     count = shard.ask(60_000, 2048, 100)
     sent = shard.queries.envelopes[:count][["host", "low", "port"]].tolist()

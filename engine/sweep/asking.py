@@ -51,7 +51,7 @@ SPREAD_ANSWERS = 4
 PROBE_AGE_MS = 60_000  # a node that answered longer ago may have left
 SHUFFLE = 1 << 17  # neighbours are named together; asked apart, each can use what the last one found
 LAST_THRESHOLD = 160  # in units of `hopeless`: a millionth of a node
-THRESHOLD_STEP = 8
+THRESHOLD_STEP, THRESHOLD_SAMPLES = 8, 2048
 SCAN_STEP = 8192  # nodes weighed in one call, so that replies do not wait
 
 _SAMPLE = find_node(b"I" * 20, b"T" * 20, b"XXXX")
@@ -138,8 +138,30 @@ def _pick_for_wave(state: State) -> int:
 
 
 @inline
+def _hopelessness(gain: float) -> float:
+    return -8 * math.log2(min(gain, 1.0) + 1e-12)
+
+
+@kernel
+def set_threshold(state: State) -> None:
+    """From a sample, lower the threshold until one lap of the table can fill the wave twice over."""
+    cursor, counts = state.cursor[0], state.histogram
+    samples = min(cursor.nodes, THRESHOLD_SAMPLES)
+    counts[:] = 0
+    for _ in range(samples):
+        node = state.nodes[below(roll(state.dice), cursor.nodes)]
+        if _askable_again(node) and node.answers < MAX_ANSWERS:
+            counts[min(int(_hopelessness(choose(state, node)[2])), LAST_THRESHOLD)] += 1
+    threshold, found = 0, counts[0]
+    while threshold < LAST_THRESHOLD and found * cursor.nodes < 2 * cursor.wave_left * samples:
+        threshold += 1
+        found += counts[threshold]
+    cursor.threshold = max(cursor.threshold, threshold)
+
+
+@inline
 def _worth_a_wave(state: State, node: Any, gain: float) -> bool:
-    hopeless = -8 * math.log2(min(gain, 1.0) + 1e-12)
+    hopeless = _hopelessness(gain)
     node.hopeless = min(hopeless, LAST_THRESHOLD)
     if hopeless > state.cursor[0].threshold:
         return False

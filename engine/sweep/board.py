@@ -6,11 +6,12 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from engine.counters import Count
-from engine.memory import shared
+from engine.memory import private, shared
 from storage.compiled import Array, Bytes, Longs
 from storage.rows import FAMILIES
 
 MIN_DEPTH, MAX_DEPTH = 8, 27  # the map has 2**depth cells, of a quarter to half a node each
+_BLOCKS = 2 << MAX_DEPTH - 3
 BINS, BINS_AN_OCTAVE = 132, 4  # of the logarithmic histograms
 COHORTS, COHORT_MS = 1024, 100  # queries are grouped by when they were sent
 SENT, PROBES, PROBES_ANSWERED = range(3)
@@ -79,8 +80,15 @@ class Board:
         self.rtts = shared((2, senders, BINS), np.int64)
         self.spacings = shared((2, senders, BINS), np.int64)
         self.cohorts = shared((senders, COHORTS, 3), np.int64)
-        blocks = 2 << MAX_DEPTH - 3
-        self.atlases = [Atlas(shared((blocks,), SUMMARY), shared((16 * blocks,), np.uint8)) for _ in FAMILIES]
+        self.shared_atlases = [
+            Atlas(shared((_BLOCKS,), SUMMARY), shared((16 * _BLOCKS,), np.uint8)) for _ in FAMILIES if senders > 1
+        ]
+
+    def atlas(self, family: int) -> Atlas:
+        """A lone sender gets a private one: only private memory has huge pages by default."""
+        if self.shared_atlases:
+            return self.shared_atlases[family]
+        return Atlas(private(_BLOCKS, SUMMARY), private(16 * _BLOCKS, np.uint8))
 
     def tally(self, family: int, sender: int) -> Tally:
         at = family, sender

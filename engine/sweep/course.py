@@ -25,7 +25,7 @@ MISSED_SHARES = (0.0042, 0.007, 0.008, 0.009)
 WAVE_SHARE, SMALLEST_WAVE = 0.03, 110  # queries in a wave, as a share of the responsive nodes
 WAVE_EVIDENCE = 190  # queries needed to judge the waves
 LEAST_YIELD = 0.005  # live nodes found a query
-REOPEN_SHARE = 0.002  # of the responsive nodes, found after the waves had ended
+REOPEN_SHARE = 0.02  # growth after the waves have ended, as when a retry opens a new region
 
 
 def attempts_for(loss: float) -> int:
@@ -46,8 +46,9 @@ class Course:
         self._first_queries: deque[tuple[float, int]] = deque()
         self._waving, self._wave_share = True, WAVE_SHARE
         self._wave_ended = self._idle_since = math.inf
+        self._known_at_wave = 0
         self._judged = (0, 0)  # wave queries and late finds at the last judgement
-        for array in board.atlases[family]:
+        for array in board.shared_atlases[family] if board.shared_atlases else ():
             release(array)
         self.orders = orders = board.orders[family]
         for field in ("depth", "expected", "tightest", "wave", "pardon_from"):
@@ -133,7 +134,7 @@ class Course:
         responsive = counts[Count.RESPONSIVE]
         asked, found = counts[Count.WAVE_QUERIES] - self._judged[0], counts[Count.LATE_FINDS] - self._judged[1]
         if not self._waving:
-            self._waving = found > REOPEN_SHARE * responsive
+            self._waving = counts[Count.KNOWN] > (1 + REOPEN_SHARE) * self._known_at_wave
             return
         # A wave is wasted on what the first queries still in flight are about to find.
         unheard = standings["backlog"].sum() + counts[Count.FIRST_QUERIES] - self._first_queries[0][1]
@@ -142,6 +143,7 @@ class Course:
         if not responsive or (self.orders["spreading"] and not idle and counts[Count.KNOWN] < 0.5 * self.size):
             self._waving = bool(responsive) or not idle
             return
+        self._known_at_wave = counts[Count.KNOWN]
         if self.orders["wave"]:
             self._wave_ended = min(self._wave_ended, now)
             if now < self._wave_ended + 2 * self._settle:  # the finds must be named, and then answer
@@ -149,7 +151,7 @@ class Course:
             if asked >= WAVE_EVIDENCE:
                 self._judged = counts[Count.WAVE_QUERIES], counts[Count.LATE_FINDS]
                 self._waving = found >= max(LEAST_YIELD * asked, 1 if responsive < WAVE_EVIDENCE else 2)
-                self._wave_share = WAVE_SHARE * min(max(found / asked / LEAST_YIELD / 4, 1), 8)
+                self._wave_share = WAVE_SHARE * min(max(found / asked / LEAST_YIELD / 4, 1), 3)
             if idle and standings["exhausted"].all():
                 self._judged, self._waving = (counts[Count.WAVE_QUERIES], counts[Count.LATE_FINDS]), False
             if not self._waving or (standings["exhausted"].all() and now < self._wave_ended + 4 * self._linger):

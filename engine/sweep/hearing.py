@@ -46,7 +46,7 @@ def _credit(state: State, number: int, reply: Any, rtt: int, forged: bool, wall:
         counts[Count.LATE_FINDS.value] += node.flags & LATE != 0 and not forged
         node.flags |= RESPONSIVE | (ANSWERED_IN_QUEUE if node.flags & QUEUED else 0)
     # A node that is asked again has news for the store only if it changed, or much time has passed.
-    if first or forged or node.id != top_of(reply) or node.pending or wall > node.named + 60:
+    if first or forged or node.id != top_of(reply) or node.flags & RETRIED or wall > node.named + 60:
         row = write_sighting(state, number, wall, reply)
         row.flags |= node.flags & (RESPONSIVE | ROUTER) | (FORGER if forged else 0)
         row.client, row.rtt_ms = reply.client, min(rtt, NO_RTT - 1) if rtt >= 0 else NO_RTT
@@ -70,6 +70,7 @@ def _forward(state: State, reply: Any, contacts: Array, earlier: int, latest: bo
             at = owner * room + state.outbox_used[owner]
             state.outbox[at] = contact
             state.outbox[at].votes = latest and not told_before(state, earlier, top_of(contact))
+            state.outbox[at].by_wave = state.orders[0].wave > 0 and earlier > 0
             state.outbox_used[owner] += 1
 
 

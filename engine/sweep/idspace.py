@@ -28,6 +28,7 @@ NEAR_BLOCKS = 1 << NEAR_LEVELS
 FULL_BUCKET_WORTH = 0.8  # for each doubling past a reply's size: full buckets repeat the same old nodes
 FAR_WORTH = 0.4
 FAR_SAMPLES = 4
+SMALL_DEPTH = 14  # up to here, far blocks are weighed for every repeated query
 CLAIM = 12  # of a query in flight: it about halves the need of the blocks that it asks for
 SCRATCH = 2 * MAX_ANSWERS
 
@@ -143,8 +144,12 @@ def _weigh_levels(state: State, depth: int, home: int, earlier: int) -> None:
     near, leaves = state.atlas.summaries[first : first + NEAR_BLOCKS], tree[NEAR_BLOCKS:]
     for i in range(NEAR_BLOCKS):
         leaves[i] = _open_need(near[i])
-    for i in range(NEAR_BLOCKS if earlier else 0):
-        leaves[i] = _need(state, depth, first + i, earlier)
+    shift = 35 - depth
+    start = first - (1 << depth - 3) << shift | 1 << shift - 1
+    for k in range(earlier):  # it has nothing to add where it has answered before
+        target, radius = state.scratch[2 * k], state.scratch[2 * k + 1]
+        for i in range(NEAR_BLOCKS):
+            leaves[i] *= np.float32((start | i << shift) ^ target > radius)
     for i in range(NEAR_BLOCKS - 1, 1, -1):
         tree[i] = tree[2 * i] + tree[2 * i + 1]
     leaf = NEAR_BLOCKS + home - first
@@ -196,8 +201,8 @@ def choose(state: State, node: Any) -> tuple[int, int, float]:
             block, most = candidate if need > most else block, max(need, most)
     # A whole region may have been passed over, so look at far blocks when little is left nearby.
     far_levels = depth - 3 - NEAR_LEVELS
-    if far_levels > 0 and best < FAR_WORTH * 8 * ball / 2 and (earlier or random >> 60 == 0):
-        for _ in range(FAR_SAMPLES if earlier else 1):
+    if far_levels > 0 and best < FAR_WORTH * 8 * ball / 2 and random >> 60 & (3 if earlier and depth > SMALL_DEPTH else 0 if earlier else 15) == 0:
+        for _ in range(FAR_SAMPLES if earlier and depth <= SMALL_DEPTH else 1):
             draw = roll(state.dice)
             level = NEAR_LEVELS + below(draw, far_levels) * below(draw >> 20, 256) // 192 % far_levels
             sample = home ^ (1 << level | draw >> 40 & (1 << level) - 1)

@@ -8,7 +8,7 @@ import numpy as np
 from engine.memory import private
 from engine.net.addresses import Endpoint
 from engine.net.gate import Gate
-from engine.sweep.asking import SCOUTS, ask, expire, make_queries, review
+from engine.sweep.asking import LAST_THRESHOLD, SCOUTS, ask, expire, make_queries, review, set_threshold
 from engine.sweep.board import Board
 from engine.sweep.governor import probe_share
 from engine.sweep.hearing import hear
@@ -73,11 +73,12 @@ class Shard:
             scratch=np.zeros(SCRATCH, np.int64),
             needs=np.zeros(NEAR_LEVELS + 1),
             tree=np.zeros(2 * NEAR_BLOCKS, np.float32),
+            histogram=np.zeros(LAST_THRESHOLD + 1, np.int64),
             dice=np.frombuffer(os.urandom(8), np.int64).copy(),
             secret=board.secret,
             orders=board.orders[family : family + 1],
             tally=board.tally(family, sender),
-            atlas=board.atlases[family],
+            atlas=board.atlas(family),
             gate=gate,
             family=family,
             sweep=int(board.orders[family]["sweep"]),
@@ -116,6 +117,7 @@ class Shard:
         if orders["wave"] != self._wave:
             self._wave = int(orders["wave"])
             cursor["wave_left"], cursor["exhausted"] = orders["wave_size"], 0
+            set_threshold(self.state)
         if now >= self._deferred_at:
             self._deferred_at = now + DEFERRED_EVERY_MS
             cursor["due_deferred"] = self._queued()[DEFERRED]

@@ -17,12 +17,13 @@ QUEUED = 1 << 5
 WAITING = 1 << 6  # its last query is neither answered nor timed out
 STALE = 1 << 7  # named again since its last row was written
 LODGER = 1 << 8  # an earlier node has the same host, and keeps the host's account
-LATE = 1 << 9  # first heard of during the closing waves
+LATE = 1 << 9  # first named in a reply to a closing wave
 PROBED = 1 << 10  # it had just answered, so the fate of its last query measures the link
 ASKED_OWN = 1 << 11  # its last query was for its own neighbourhood
 ANSWERED_IN_QUEUE = 1 << 12  # a late reply made its retry needless
 SHARED = 1 << 13  # it keeps the account of a host with lodgers
 RETRIED = 1 << 14
+MOVED = 1 << 15  # named in a later period of the census than its last row
 
 MAX_ANSWERS = 8  # replies asked of one node in a sweep
 GIVEN_UP = 255
@@ -84,6 +85,7 @@ class State(NamedTuple):
     scratch: Longs
     needs: Annotated[Array, np.float64]
     tree: Annotated[Array, np.float32]
+    histogram: Longs
     dice: Longs
     secret: Longs
     orders: Annotated[Array, ORDERS]

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 from engine.counters import Count
 from engine.net.gate import permits
 from engine.net.shares import owner_of
-from engine.sweep.state import FRESH, LATE, LODGER, MENTIONED, QUEUED, SEEDS, SHARED, STALE, State, push
+from engine.sweep.state import FRESH, LATE, LODGER, MENTIONED, MOVED, QUEUED, SEEDS, SHARED, STALE, State, push
 from engine.wire.machine import mix, prefetch, shift_right, swap32
 from engine.wire.replies import CONTACT
+from storage.census import PERIOD
 from storage.compiled import READ_ONLY, Array, Longs, inline, kernel, wide
-from storage.rows import HAS_ID, MAX_DEGREE, NO_RTT, RESPONSIVE, ROUTER, V4, WideRows
+from storage.rows import HAS_ID, MAX_DEGREE, NO_RTT, RESPONSIVE, ROUTER, UNCOUNTED, V4, WideRows
 
 MAX_PER_HOST = 128  # nodes on one IPv4 address or in one IPv6 /64
 LOOKAHEAD = 8  # items between asking for a cache line and using it
@@ -101,7 +102,7 @@ def _admit(state: State, address: Any, queue: int) -> int:
         return -1
     node = state.nodes[number]
     node.host, node.port, node.id = address.host, address.port, top_of(address)
-    node.flags = (LODGER if neighbours else 0) | (LATE if state.orders[0].wave else 0)
+    node.flags = LODGER if neighbours else 0
     if neighbours:
         state.nodes[first].flags |= SHARED
     if state.family != V4:
@@ -118,7 +119,7 @@ def write_row(state: State, number: int, seen: int) -> Any:
     """Start a row about a node in the journal; the caller adds what it knows."""
     node, row = state.nodes[number], state.journal[state.cursor[0].journal]
     state.cursor[0].journal += 1
-    node.flags &= ~STALE
+    node.flags &= ~(STALE | MOVED)
     row.host, row.low, row.port, row.degree = node.host, low_of(state, number), node.port, node.degree
     row.first_seen = row.last_seen = seen
     row.id0 = row.id1 = row.id2 = row.client = row.flags = 0
@@ -144,11 +145,12 @@ def take_contacts(state: State, contacts: FrozenContacts, wall: int) -> None:
         if number < 0:
             continue
         node = state.nodes[number]
+        moved = wall // PERIOD != node.named // PERIOD
         node.degree, node.named = min(node.degree + contacts[i].votes, MAX_DEGREE), wall
         if node.flags & MENTIONED:
-            node.flags |= STALE if contacts[i].votes else 0
+            node.flags |= STALE | MOVED if moved else STALE if contacts[i].votes else 0
         else:
-            node.id = top_of(contacts[i])
+            node.id, node.flags = top_of(contacts[i]), node.flags | (LATE if contacts[i].by_wave else 0)
             write_sighting(state, number, wall, contacts[i]).degree = 1
 
 
@@ -176,8 +178,10 @@ def write_degrees(state: State, most_rows: int) -> bool:
     while cursor.note < cursor.nodes:
         if cursor.journal >= limit:
             return False
-        if state.nodes[cursor.note].flags & STALE:
-            write_row(state, cursor.note, wide(state.nodes[cursor.note].named))
+        node = state.nodes[cursor.note]
+        if node.flags & STALE:
+            flags = 0 if node.flags & (MOVED | RESPONSIVE) == MOVED else UNCOUNTED
+            write_row(state, cursor.note, wide(node.named)).flags = flags
         cursor.note += 1
     cursor.note = 0
     return True
