@@ -15,6 +15,10 @@ class Count(IntEnum):
     MENTIONED = auto()  # of those, the ones named or answering in that sweep
     RESPONSIVE = auto()
     LATE_FINDS = auto()  # responsive nodes first heard of during the closing waves
+    NEAR_CONTACTS = auto()  # from replies about a node's own neighbourhood, for the size estimate
+    NEAR_RADIUS = auto()
+    NEAR_KNOWN = auto()
+    NEAR_RECAPTURED = auto()
     HANDED = auto()  # replies into a sender's pipe, and out of it
     HEARD = auto()
     FORWARDED = auto()  # contacts into a sender's pipe, and out of it

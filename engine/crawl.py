@@ -39,7 +39,9 @@ def crawl(
         crew = Crew(settings, meta.node_id, _open_sockets(stack, settings, reach))
         stack.callback(crew.pipes.remove)
         publish(crew, meta)
-        supervisor = Supervisor(crew, reach, once, duration, lambda: (reread() if reread else settings).exclude)
+        supervisor = Supervisor(
+            crew, reach, meta.snapshots, once, duration, lambda: (reread() if reread else settings).exclude
+        )
         observer = Observer(supervisor)
         stack.callback(supervisor.children.kill)
         supervisor.start()

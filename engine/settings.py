@@ -11,10 +11,12 @@ from msgspec import Meta
 from engine.net.addresses import split_host_port
 from engine.net.ranges import parse_range
 from storage.errors import UsageError
+from storage.zone import ALLOWED, Zone
 
 ROUTERS = ("dht.libtorrent.org:25401", "dht.transmissionbt.com:6881", "router.bt.ouinet.work:6881")
 METRICS = "127.0.0.1:9881"
 MAX_BOOTSTRAP = 1000
+Start = Literal["ranked", "unranked", "cold"]
 Rate = Literal["auto", "max"] | Annotated[float, Meta(ge=1, le=1e9)]
 
 
@@ -28,12 +30,17 @@ class Settings(msgspec.Struct, frozen=True):
         tuple[str, ...], Meta(max_length=MAX_BOOTSTRAP, description=f"up to {MAX_BOOTSTRAP} HOST:PORT, in a list")
     ] = ROUTERS
     rate: Annotated[Rate, Meta(description='"auto", "max" or a number from 1 to 1000000000')] = "auto"
+    zone: Annotated[str, Meta(description=f"{ALLOWED}, in quotes")] = ""
+    start: Annotated[Start, Meta(description='"ranked", "unranked" or "cold"')] = "ranked"
+    interval: Annotated[float, Meta(ge=0, le=1e8, description="seconds, from 0 to 100000000")] = 0
+    edges: Annotated[bool, Meta(description="true or false")] = False
     exclude: Annotated[tuple[str, ...], Meta(description="a list of ranges or file names")] = ()
     allow: Annotated[tuple[str, ...], Meta(description="a list of ranges such as 10.0.0.0/8")] = ()
     ipv6: Annotated[bool, Meta(description="true or false")] = True
     metrics: Annotated[str, Meta(description='HOST:PORT or "off"')] = METRICS
     expire_days: Annotated[float, Meta(gt=0, le=36500, description="a number above 0, up to 36500")] = 7
     quota_mb: Annotated[int, Meta(ge=0, description="a whole number of megabytes, or 0 for none")] = 0
+    geo: Annotated[tuple[str, ...], Meta(max_length=8, description="a list of up to 8 .mmdb files")] = ()
 
     @property
     def workers(self) -> int:
@@ -45,11 +52,13 @@ _HINTS = get_type_hints(Settings, include_extras=True)
 
 def _checked(key: str, value: Any, label: str) -> Any:
     try:
-        if key in ("rate", "metrics") and isinstance(value, str):
+        if key in ("rate", "metrics", "start", "zone") and isinstance(value, str):
             value = value.strip().lower()
         if key == "rate" and isinstance(value, str) and value[:1].isdigit():
             value = float(value)
         value = msgspec.convert(value, _HINTS[key], strict=False)
+        if key == "zone":
+            Zone.of(value)
         if key == "metrics" and value != "off":
             split_host_port(value)
         for item in value if key in ("bootstrap", "allow") else ():
@@ -76,8 +85,8 @@ def _from_file(path: Path) -> dict[str, Any]:
         values[key] = _checked(key, value, f"{path}: {name}")
     if "data" in values:
         values["data"] = str(path.parent / Path(values["data"]).expanduser())
-    if "exclude" in values:
-        values["exclude"] = tuple(_beside(path, entry) for entry in values["exclude"])
+    for key in values.keys() & {"exclude", "geo"}:
+        values[key] = tuple(_beside(path, entry) for entry in values[key])
     return values
 
 

@@ -1,161 +1,115 @@
-"""Writes the stored nodes as CSV, JSON Lines or Parquet, a slice at a time."""
+"""Writes nodes or edges as CSV, JSON Lines or Parquet, a slice at a time."""
 
 import json
-import socket
+import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
-from typing import Any, BinaryIO
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet
 
-from storage.compiled import Array, Bytes, Words, kernel
-from storage.output import result_file
-from storage.rows import FAMILIES, FAMILY_NAMES, HAS_ID, NO_RTT, RESPONSIVE, V4, selected
+from storage import snapshots
+from storage.columns import EDGES, FOREIGN, LOCATED, NODES, TIME, Column, by_distinct, endpoints, node_columns
+from storage.errors import UsageError
+from storage.geo import Locator
+from storage.selection import Selection
 from storage.store import Store
 
-TIME = pa.timestamp("s", "UTC")
-SCHEMA = pa.schema(
-    {
-        "id": pa.string(),
-        "ip": pa.string(),
-        "port": pa.int32(),
-        "responsive": pa.bool_(),
-        "first_seen": TIME,
-        "last_seen": TIME,
-        "client": pa.string(),
-        "rtt_ms": pa.int32(),
-        "degree": pa.int32(),
+AHEAD = 2  # slices being turned into text while the next is read
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+Table = tuple[dict[str, Any], Iterable[list[Column]]]  # the columns' names and types, and slices of them
+T = TypeVar("T")
+
+
+def nodes(store: Store, selection: Selection, locator: Locator, key: bytes | None) -> Table:
+    slices = (node_columns(rows, family, locator, key) for family, rows in selection.rows(store, locator))
+    return LOCATED if locator else NODES, slices
+
+
+def edges(store: Store, number: int | None, families: Iterable[int], key: bytes | None) -> Table:
+    """Those of a snapshot, or of the latest one that has any."""
+    candidates = snapshots.listed(store) if number is None else [snapshots.numbered(store, number)]
+    recorded = [snapshot.number for snapshot in candidates if snapshot.settings["edges"]]
+    if not recorded:
+        problem = "no snapshot has edges" if number is None else f"snapshot {number} has no edges"
+        raise UsageError(f"{problem}. Crawl with --edges.")
+
+    def slices() -> Iterator[list[Column]]:
+        for family in families:
+            for block in snapshots.blocks(store, snapshots.EDGES, recorded[-1], family):
+                links = np.frombuffer(block, snapshots.EDGE[family])
+                ends = ([links[f"{end}_{part}"] for part in ("host", "low", "port")] for end in EDGES)
+                yield [endpoints(hosts, lows, ports, family, key) for hosts, lows, ports in ends]
+
+    return EDGES, slices()
+
+
+def write(table: Table, form: str, out: BinaryIO) -> None:
+    types, slices = table
+    if form == "parquet":
+        repeating = [name for name in types if name not in ("id", "ip", "port", *EDGES)]
+        schema = pa.schema(types)
+        with pyarrow.parquet.ParquetWriter(out, schema, use_dictionary=repeating, write_statistics=False) as writer:
+            deque(_overlapped(lambda columns: writer.write_batch(pa.record_batch(columns, schema)), slices, 1), 0)
+        return
+    if form == "csv":
+        out.write(",".join(types).encode() + b"\n")
+    spellers: dict[str, Callable[[list[Column]], Any]] = {
+        "csv": lambda columns: _separated(columns, ","),
+        "edgelist": lambda columns: _separated(columns, " "),
+        "jsonl": lambda columns: _json_lines(list(types), columns),
     }
-)
-Column = Any
+    out.writelines(_overlapped(spellers[form], slices, AHEAD))
 
 
-def batches(store: Store, responsive_only: bool, families: Iterable[int] = FAMILIES) -> Iterator[pa.RecordBatch]:
-    for family in families:
-        for rows in store.slices(family):
-            wanted = selected(rows, rows["flags"] & RESPONSIVE != 0) if responsive_only else rows
-            if len(wanted):
-                yield _batch(wanted, family)
+def _overlapped(work: Callable[[list[Column]], T], slices: Iterable[list[Column]], threads: int) -> Iterator[T]:
+    """Arrow lets go of the interpreter, so this uses further cores."""
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[T]] = deque()
+        for columns in slices:
+            running.append(pool.submit(work, columns))
+            if len(running) > threads:
+                yield running.popleft().result()
+        for future in running:
+            yield future.result()
 
 
-def client_name(version: int) -> str | None:
-    """`LT 2.1` for the bytes L, T, 2, 1. Anything but two letters or digits is shown in hex."""
-    raw = version.to_bytes(4, "little")
-    if not version:
-        return None
-    return f"{raw[:2].decode()} {raw[2]}.{raw[3]}" if raw[:1].isalpha() and raw[:2].isalnum() else f"x{raw.hex()}"
+def _text(column: Column, escape: Callable[[str], str]) -> Column:
+    if column.type == TIME:
+        return by_distinct(column, lambda found: np.datetime_as_string(found.to_numpy(), "s", "UTC"))
+    if column.type == FOREIGN:
+        return by_distinct(column, lambda found: [escape(text) for text in found.to_pylist()])
+    return column.cast(pa.string())
 
 
-def write_csv(source: Iterable[pa.RecordBatch], out: BinaryIO) -> None:
-    out.write(",".join(SCHEMA.names).encode() + b"\n")
-    # No value can hold a comma or a quote, and Arrow would refuse one.
-    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none", batch_size=8192)
-    for batch in source:
-        pyarrow.csv.write_csv(pa.record_batch([_time_as_text(c) for c in batch.columns], SCHEMA.names), out, options)
+def _lines(pieces: list[Column], separator: str, null: str) -> Any:
+    lines = pc.binary_join_element_wise(*pieces, separator, null_handling="replace", null_replacement=null)
+    _, offsets, text = lines.buffers()
+    return text[: np.frombuffer(offsets, np.int32)[len(lines)]]
 
 
-def write_jsonl(source: Iterable[pa.RecordBatch], out: BinaryIO) -> None:
-    for batch in source:
-        pieces: list[Column] = []
-        for name, column in zip(SCHEMA.names, map(_time_as_text, batch.columns), strict=True):
-            quote = pc.if_else(column.is_valid(), '"', "") if column.null_count else '"'
-            key = f"{',' if pieces else '{'}{json.dumps(name)}:"
-            pieces += [key, quote, column, quote] if column.type == pa.string() else [key, column.cast(pa.string())]
-        options = pc.JoinOptions(null_handling="replace", null_replacement="null")
-        lines: Column = pc.binary_join_element_wise(*pieces, "}\n", "", options=options)
-        _, offsets, text = lines.buffers()
-        out.write(text[: np.frombuffer(offsets, np.int32)[len(lines)]])
+def _csv_field(text: str) -> str:
+    """Quoted, and never a formula to a spreadsheet or a command to a terminal."""
+    text = CONTROLS.sub(" ", text).strip().replace('"', '""')
+    return f'"\'{text}"' if text.startswith(("=", "+", "-", "@")) else f'"{text}"'
 
 
-def write_parquet(source: Iterable[pa.RecordBatch], out: BinaryIO) -> None:
-    repeating = [name for name in SCHEMA.names if name not in ("id", "ip", "port")]
-    with pyarrow.parquet.ParquetWriter(out, SCHEMA, use_dictionary=repeating, write_statistics=False) as writer:
-        for batch in source:
-            writer.write_batch(batch)
+def _separated(columns: list[Column], separator: str) -> Any:
+    *fields, last = (_text(column, _csv_field) for column in columns)
+    return _lines([*fields, pc.binary_join_element_wise(last.fill_null(""), "\n", "")], separator, "")
 
 
-WRITERS: dict[str, Callable[[Iterable[pa.RecordBatch], BinaryIO], None]] = {
-    "csv": write_csv,
-    "jsonl": write_jsonl,
-    "parquet": write_parquet,
-}
-
-
-def dump(folder: Path, output: Path | None, form: str, responsive_only: bool, family: str | None) -> None:
-    families = [FAMILY_NAMES.index(family)] if family else FAMILIES
-    with Store(folder) as store, result_file(output, store.path) as out:
-        WRITERS[form](batches(store, responsive_only, families), out)
-
-
-def _batch(rows: Array, family: int) -> pa.RecordBatch:
-    def numbers(field: str, missing: Array | None = None) -> Column:
-        return pa.array(rows[field].astype(np.int32), mask=missing)
-
-    def times(field: str) -> Column:
-        return pa.array(rows[field].astype(np.int64)).view(TIME)
-
-    columns = [
-        _ids(rows),
-        _dotted(rows) if family == V4 else _colons(rows),
-        numbers("port"),
-        pa.array(rows["flags"] & RESPONSIVE != 0),
-        times("first_seen"),
-        times("last_seen"),
-        _by_distinct(pa.array(rows["client"]), lambda found: [client_name(v) for v in found.to_pylist()]),
-        numbers("rtt_ms", rows["rtt_ms"] == NO_RTT),
-        numbers("degree"),
-    ]
-    return pa.record_batch(columns, schema=SCHEMA)
-
-
-def _by_distinct(column: Column, spell: Callable[[Column], Any]) -> Column:
-    """Spell each distinct value once."""
-    encoded = column.dictionary_encode()
-    return pa.array(spell(encoded.dictionary), pa.string()).take(encoded.indices)
-
-
-def _time_as_text(column: Column) -> Column:
-    if column.type != TIME:
-        return column
-    return _by_distinct(column, lambda found: np.datetime_as_string(found.to_numpy(), "s", "UTC"))
-
-
-def _strings(offsets: Array, text: Any) -> Column:
-    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)])
-
-
-def _ids(rows: Array) -> Column:
-    raw = np.ndarray(len(rows), "V20", rows.view(np.uint8), rows.dtype.fields["id0"][1], rows.strides)  # type: ignore[index]
-    ids = _strings(np.arange(len(rows) + 1, dtype=np.int32) * 40, raw.copy().data.hex().encode())
-    known = rows["flags"] & HAS_ID != 0
-    return ids if known.all() else pc.if_else(known, ids, None)
-
-
-@kernel
-def _spell_ipv4(hosts: Words, offsets: Words, text: Bytes) -> None:
-    at = 0
-    for i in range(len(hosts)):
-        for shift in range(24, -8, -8):
-            octet = hosts[i] >> shift & 255
-            text[at] = 48 + octet // 100
-            at += octet >= 100
-            text[at] = 48 + octet // 10 % 10
-            at += octet >= 10
-            text[at], text[at + 1] = 48 + octet % 10, 46
-            at += 2 if shift else 1
-        offsets[i + 1] = at
-
-
-def _dotted(rows: Array) -> Column:
-    offsets, text = np.zeros(len(rows) + 1, np.uint32), np.empty(16 * len(rows), np.uint8)
-    _spell_ipv4(np.ascontiguousarray(rows["host"]).copy(), offsets, text)
-    return _strings(offsets, text)
-
-
-def _colons(rows: Array) -> Column:
-    packed = np.stack([rows["host"], rows["low"]], axis=1).astype(">i8").view("V16").ravel()
-    return pa.array([socket.inet_ntop(socket.AF_INET6, address) for address in packed.tolist()])
+def _json_lines(names: list[str], columns: list[Column]) -> Any:
+    pieces: list[Column] = []
+    before = "{"
+    for name, column in zip(names, columns, strict=True):
+        text, quote = _text(column, json.dumps), '"' if column.type in (pa.string(), TIME) else ""
+        if quote and column.null_count:
+            text, quote = pc.binary_join_element_wise(quote, text, quote, ""), ""
+        pieces += [f'{before}"{name}":{quote}', text]
+        before = f"{quote},"
+    return _lines([*pieces, before[:-1] + "}\n"], "", "null")

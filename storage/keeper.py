@@ -5,17 +5,20 @@ Every step is one transaction that leaves a whole store, so work can stop at any
 
 import shutil
 import time
+from collections.abc import Sequence
 
 import lmdb
 import numpy as np
 
 from storage.compiled import Array
 from storage.errors import Failure
-from storage.rows import FAMILIES, PLACES, RESPONSIVE, ROW, UNCOUNTED, selected
+from storage.rows import FAMILIES, PLACES, RESPONSIVE, UNCOUNTED, selected
 from storage.runs import Runs
+from storage.snapshots import EDGES, Snapshot, extend, note_answers
 from storage.store import Meta, Shelf, Store, span_of
 
-MOST_ROWS_A_NODE = 1.7  # LMDB never gives space back, so tidy before the file grows past this
+ROWS_A_NODE = (1.1, 1.7)  # LMDB never gives space back, so tidying has to come before the file grows
+REUSED_SHARE = 0.85  # freed pages come back in pieces, and late
 SPARE_ROWS = 4096
 MERGE_WIDTH = 8  # runs of like size that are merged at once
 STEP_ROWS = (4096, 1 << 18)
@@ -37,21 +40,33 @@ class Keeper:
     def size(self) -> int:
         return self.store.path.stat().st_size
 
-    def add(self, chunks: list[Chunk], now: int) -> None:
-        """Commit the chunks, or raise `Failure` and leave the earlier data as it was."""
+    def add(
+        self, chunks: Sequence[Chunk], now: int, snapshot: Snapshot | None = None, edges: Sequence[Chunk] = ()
+    ) -> None:
+        """Commit the chunks as part of a snapshot, or raise `Failure` and leave the earlier data as it was."""
 
         def edit(txn: lmdb.Transaction, meta: Meta) -> None:
             for family, rows in chunks:
                 shelf = meta.shelves[family]
                 runs = Runs(txn, family, shelf.runs)
                 counted = selected(rows, rows["flags"] & UNCOUNTED == 0)
-                shelf.census.add(counted, runs.earlier(counted), now)
+                times, ids = runs.earlier(counted)
+                shelf.census.add(counted, times, now)
                 runs.append(rows)
+                shelf.most_rows = max(shelf.most_rows, shelf.rows)
+                if snapshot:
+                    note_answers(txn, snapshot, family, counted, ids)
+            if snapshot:
+                for family, links in edges:
+                    extend(txn, EDGES, snapshot.number, family, links)
+                snapshot.write(txn)
+                meta.snapshots = snapshot.number
 
-        self._check_space(sum(rows.nbytes for _, rows in chunks))
+        self._check_space(sum(rows.nbytes for _, rows in (*chunks, *edges)))
         deadline = time.monotonic() + MAKE_ROOM_SECONDS
         for family in FAMILIES:
-            while _overfull(self.store.meta().shelves[family]) and time.monotonic() < deadline:
+            incoming = sum(len(rows) for found, rows in chunks if found == family)
+            while _overfull(self.store.meta(), family, incoming) and time.monotonic() < deadline:
                 self._tidy(family, now)
         self.store.change(edit)
 
@@ -81,13 +96,11 @@ class Keeper:
 
     def _check_space(self, incoming: int) -> None:
         folder = self.store.path.parent
-        if self.quota and self.size + incoming > self.quota:
-            live = sum(shelf.rows * ROW[family].itemsize for family, shelf in enumerate(self.store.meta().shelves))
-            if self.size > self.quota or live + incoming > self.quota:
-                raise Failure(
-                    f"the store in {folder} has reached its quota of {self.quota / 1e6:,.0f} MB. "
-                    "What it holds is intact. Raise quota_mb, or crawl into another --data."
-                )
+        if self.quota and self.size > self.quota:
+            raise Failure(
+                f"the store in {folder} has reached its quota of {self.quota / 1e6:,.0f} MB. "
+                "What it holds is intact. Raise quota_mb, or crawl into another --data."
+            )
         if shutil.disk_usage(folder).free < DISK_RESERVE + incoming:
             raise disk_full(self.store, f"under {(DISK_RESERVE + incoming) / 1e6:,.0f} MB are free")
 
@@ -137,8 +150,12 @@ def disk_full(store: Store, cause: object) -> Failure:
     )
 
 
-def _overfull(shelf: Shelf) -> bool:
-    return shelf.rows > MOST_ROWS_A_NODE * shelf.census.total[0] + SPARE_ROWS
+def _overfull(meta: Meta, family: int, incoming: int) -> bool:
+    """The first sweep may take room to save work. Later ones make do with the room that it took."""
+    shelf = meta.shelves[family]
+    least, most = (share * shelf.census.total[0] for share in ROWS_A_NODE)
+    room = most if meta.snapshots <= 1 else min(most, REUSED_SHARE * shelf.most_rows)
+    return shelf.rows > max(least, room - incoming) + SPARE_ROWS
 
 
 def _step(rows: int) -> int:

@@ -8,17 +8,20 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from storage.compiled import READ_ONLY, Array, Words, inline, kernel, wide
+from storage.compiled import READ_ONLY, Array, Longs, Words, inline, kernel, wide
+from storage.zone import Zone
 
 V4, V6 = FAMILIES = (0, 1)
 FAMILY_NAMES = ("ipv4", "ipv6")
 PLACES = 1 << 32
 PLACE_MULTIPLIER = 0x9E3779B1
+KEY_MULTIPLIER = 0x2545F4914F6CDD1D
 
 RESPONSIVE = 1  # the node gave a valid reply itself
 HAS_ID = 2  # rows that only update a degree carry no ID
 ROUTER = 4  # a bootstrap address
 FORGER = 8  # its reply held IDs made up to sit beside the target
+FAME_SHIFT, FAME_BITS = 4, 7 << 4  # how often it was named from a far bucket, where nodes must last to stay
 UNCOUNTED = 128  # the row cannot change the census, so the writer need not look its node up
 NO_RTT = 0xFFFF
 MAX_DEGREE = 0xFFFF
@@ -71,14 +74,14 @@ def _copy_facts(kept: Any, row: Any) -> None:
 def join(kept: Any, row: Any) -> None:
     """Fold `row` into `kept`. A node's own word beats a mention, then the later beats the earlier."""
     kept.first_seen = min(kept.first_seen, row.first_seen)
-    kept.degree = max(kept.degree, row.degree)
+    kept.degree, fame = max(kept.degree, row.degree), max(kept.flags & FAME_BITS, row.flags & FAME_BITS)
     lead = (row.flags & RESPONSIVE) - wide(kept.flags & RESPONSIVE)
     wins = lead > 0 or (lead == 0 and row.last_seen >= kept.last_seen)
     if wins:
         kept.last_seen = row.last_seen
     if row.flags & HAS_ID and (wins or not kept.flags & HAS_ID):
         _copy_facts(kept, row)
-    kept.flags &= row.flags | ~UNCOUNTED
+    kept.flags = kept.flags & (row.flags | ~UNCOUNTED) & ~FAME_BITS | fame
     if row.rtt_ms != NO_RTT and (wins or kept.rtt_ms == NO_RTT):
         kept.rtt_ms = row.rtt_ms
 
@@ -137,10 +140,11 @@ def place_at(rows: FrozenRows, index: int) -> int:
 
 
 @kernel
-def recall(block: FrozenRows, rows: FrozenRows, start: int, earlier: Words) -> int:
+def recall(block: FrozenRows, rows: FrozenRows, start: int, earlier: Words, ids: Longs) -> int:
     """For ordered rows from `start`, note what `block` knows; return the first row past the block.
 
-    `earlier` holds two times a row: when it was last seen unresponsive, and responsive.
+    `earlier` holds two times a row: when it was last seen unresponsive, and responsive. `ids` holds
+    three numbers a row: the ID of its last answer. Runs must come oldest first.
     """
     last, at = place_of(block[len(block) - 1].host), 0
     for i in range(start, len(rows)):
@@ -156,6 +160,8 @@ def recall(block: FrozenRows, rows: FrozenRows, start: int, earlier: Words) -> i
                 break
             if same_node(block[k], rows[i]):
                 slot = 2 * i + (block[k].flags & RESPONSIVE)
+                if slot & 1 and block[k].last_seen >= earlier[slot]:
+                    ids[3 * i], ids[3 * i + 1], ids[3 * i + 2] = block[k].id0, block[k].id1, block[k].id2
                 earlier[slot] = max(earlier[slot], block[k].last_seen)
                 break
     return len(rows)
@@ -197,3 +203,35 @@ def cut(rows: Array, size: int) -> list[Array]:
         pieces.append(rows[:end])
         rows = rows[end:]
     return [*pieces, rows] if len(rows) else pieces
+
+
+@kernel
+def _keys(rows: FrozenRows, is_ipv4: bool, keys: Order) -> None:
+    for i in range(len(rows)):
+        row = rows[i]
+        rest = wide(row.port) << 16
+        if not is_ipv4:
+            rest = ((row.host * KEY_MULTIPLIER + row.low) * KEY_MULTIPLIER + row.port) * KEY_MULTIPLIER >> 32
+        keys[i] = place_of(row.host) << 32 | rest & 0xFFFFFFFF
+
+
+def keys_of(rows: Array) -> Array:
+    """A number for each node that sorts by place: exact for IPv4, a 64-bit hash for IPv6."""
+    keys = np.empty(len(rows), np.uint64)
+    _keys(rows, rows.dtype == ROW4, keys)
+    return keys
+
+
+def id_tops(rows: Array) -> Array:
+    """The first 64 bits of each ID, as a number."""
+    return np.asarray(rows["id0"].byteswap().view(np.uint64))
+
+
+def id_bytes(rows: Array) -> Array:
+    """Each ID as a row of 20 bytes."""
+    start = rows.dtype.fields["id0"][1]  # type: ignore[index]
+    return np.ascontiguousarray(rows.view(np.uint8).reshape(-1, rows.itemsize)[:, start : start + 20])
+
+
+def in_zone(rows: Array, zone: Zone) -> Array:
+    return np.asarray(id_tops(rows) >> np.uint64(32) & np.uint64(zone.mask) == zone.prefix)

@@ -36,14 +36,14 @@ class Runs:
         blocks = (block for run in self.sizes for _, block in self._blocks(run, start, end))
         return sum(first_from(block, end) - first_from(block, start) for block in blocks)
 
-    def earlier(self, rows: Array) -> Array:
-        """For each ordered row, the stored times that `recall` describes; zero where there is none."""
-        times = np.zeros(2 * len(rows), np.uint32)
-        for run in self.sizes:
+    def earlier(self, rows: Array) -> tuple[Array, Array]:
+        """For each ordered row, the stored times and ID that `recall` describes; zero where there is none."""
+        times, ids = np.zeros(2 * len(rows), np.uint32), np.zeros(3 * len(rows), np.int64)
+        for run in sorted(self.sizes):
             done = 0
             while done < len(rows) and (found := next(self._blocks(run, place_at(rows, done), PLACES), None)):
-                done = recall(found[1], rows, done, times)
-        return times
+                done = recall(found[1], rows, done, times, ids)
+        return times, ids
 
     def append(self, rows: Array) -> None:
         """Add ordered rows: to the newest run if it has a gap for them, else to a new one."""

@@ -27,6 +27,7 @@ class Shelf(msgspec.Struct):
 
     runs: dict[int, int] = {}
     census: Census = msgspec.field(default_factory=Census)
+    most_rows: int = 0  # that the file has had room for
     tidy_from: int = 0  # the place where the next tidying step starts
     tidied_at: float = 0
 
@@ -39,6 +40,7 @@ class Meta(msgspec.Struct):
     simulated: bool
     node_id: bytes
     shelves: tuple[Shelf, Shelf]
+    snapshots: int = 0
 
     @classmethod
     def read(cls, txn: lmdb.Transaction) -> Self:

@@ -12,10 +12,12 @@ from engine.sim.network import Network, accept, emit
 from engine.sim.population import PORTS
 from engine.sweep.board import Board
 from engine.sweep.conductor import Conductor
+from engine.sweep.course import Plan
 from engine.sweep.shard import SEND_BATCH, Shard, router_rows
 from engine.wire.packets import make_packets
 from engine.wire.replies import gather, make_harvest
 from storage.rows import joined, ordered
+from storage.zone import Zone
 
 FIRST_PORT = 21881
 NODE_ID = bytes(range(100, 120))
@@ -23,7 +25,7 @@ WALL = 1_800_000_000
 
 
 class Rig:
-    def __init__(self, scenario, rate=200_000, senders=1, exclude=(), step=0.005, record=False):
+    def __init__(self, scenario, rate=200_000, senders=1, exclude=(), step=0.005, record=False, zone=""):
         self.network, self.family = Network(scenario, FIRST_PORT), scenario.family
         self.board = Board(senders)
         self.conductor = Conductor(self.board, [self.family], rate)
@@ -37,10 +39,11 @@ class Rig:
         timetable = np.zeros(1, np.int64)
         self._pacers = [Pacer(timetable, SEND_BATCH) for _ in range(senders)]
         self._steered = 0.0
+        self.plan = Plan(Zone.of(zone))
         self.start_sweep()
 
     def start_sweep(self):
-        self.conductor.start_sweep()
+        self.conductor.start_sweep(self.plan)
         self.started, self.pieces = self.now, []
         self.shards = [Shard(self.board, self.family, i, self.gate, NODE_ID) for i in range(self.board.senders)]
         for shard in self.shards:
@@ -124,6 +127,11 @@ class Rig:
                 self.pieces.append(shard.empty_journal())
             self.pieces.append(shard.empty_journal())
         return ordered(joined(self.pieces, self.family))
+
+    def estimate(self):
+        for shard in self.shards:
+            shard.call_roll()
+        return self.conductor.courses[0].estimate(self.conductor.done)
 
     def count(self, which: Count):
         return int(self.board.totals()[self.family, which])

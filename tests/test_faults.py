@@ -213,7 +213,7 @@ def test_a_hundred_sweeps_with_churn_and_polluters_level_off(launch):
     with Simulation(Scenario(nodes=1500, rtt_ms=2, polluters=0.05)) as network:
         crawl, samples = launch(network.router, "--metrics", "off", prelude=QUICK_SWEEPS), []
         while len(samples) < 100:
-            wait_for(lambda: crawl.log.count("is done") > len(samples))
+            wait_for(lambda: crawl.log.count("is done.") > len(samples))
             samples.append(footprint())
             network.move_to(len(samples))
         summary = crawl.stop(signal.SIGTERM)

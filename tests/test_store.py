@@ -9,9 +9,9 @@ import pytest
 from harness import ROOT, dump, make_rows, run
 
 from storage.errors import Failure
-from storage.export import client_name
 from storage.keeper import Keeper
 from storage.rows import HAS_ID, RESPONSIVE, joined, ordered
+from storage.selection import client_name
 from storage.store import FILE_NAME, Store, claim
 
 NOW, WEEK = 1_800_000_000, 7 * 86400

@@ -16,20 +16,22 @@ class Courier:
     def __init__(self, crew: Crew, sender: int) -> None:
         self.crew, self.sender = crew, sender
         self.since = 0.0  # when the oldest rows were handed over
-        self._chunks: deque[tuple[int, int, Array]] = deque()  # receipt, family, rows
+        self._chunks: deque[tuple[int, Kind, int, Array]] = deque()  # receipt, kind, family, rows
         self._receipt = os.getpid() << 32  # an earlier life's receipts never match
         self._sent, self._writer = 0, -1
         self._pipe: Socket | None = None
 
     @property
     def rows(self) -> int:
-        return sum(len(rows) for _, _, rows in self._chunks)
+        return sum(len(rows) for *_, rows in self._chunks)
 
-    def add(self, family: int, rows: Array, now: float) -> None:
+    def add(self, family: int, rows: Array, edges: Array, now: float) -> None:
         self.since = self.since if self._chunks else now
-        for chunk in cut(rows, CHUNK_ROWS):
-            self._receipt += 1
-            self._chunks.append((self._receipt, family, chunk))
+        links = [edges[start : start + CHUNK_ROWS] for start in range(0, len(edges), CHUNK_ROWS)]
+        for kind, chunks in ((Kind.ROWS, cut(rows, CHUNK_ROWS)), (Kind.EDGES, links)):
+            for chunk in chunks:
+                self._receipt += 1
+                self._chunks.append((self._receipt, kind, family, chunk))
 
     def work(self) -> bool:
         """Send what the writer can take. True once it has committed everything."""
@@ -45,7 +47,7 @@ class Courier:
             self._sent, self._writer = 0, writer
         self._sent = max(0, self._sent)
         while self._sent < min(len(self._chunks), CHUNKS_AHEAD):
-            receipt, family, rows = self._chunks[self._sent]
-            self._pipe.send(pack(Head(Kind.ROWS, family, writer, receipt, self.sender), rows), copy=False)
+            receipt, kind, family, rows = self._chunks[self._sent]
+            self._pipe.send(pack(Head(kind, family, writer, receipt, self.sender), rows), copy=False)
             self._sent += 1
         return not self._chunks

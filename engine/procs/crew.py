@@ -5,6 +5,7 @@ import os
 import random
 import socket
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from engine.sweep.board import Board
 from storage.rows import ROW6
 
 MAX_ROUTERS = 4096  # addresses of each family
+NOTICE_BYTES = 4096
 PINNED_RATE = 100_000
 SEEN_AS = 32  # latest reports of our own address that each sender keeps
 CONTROL = np.dtype(
@@ -24,6 +26,7 @@ CONTROL = np.dtype(
         ("sweep", "i8"),
         ("sending", "i8"),
         ("closing", "i8"),  # the last sweep whose rows are to be written out
+        ("concluded", "i8"),  # the last sweep whose snapshot record is final
         ("degrees_until", "f8"),  # on the way out, when to stop writing degrees
         ("rate", "f8"),
         ("probing", "i8"),  # send probes even with nothing else to send
@@ -48,6 +51,7 @@ LEDGER = np.dtype(
         ("stored", "i8", (2, 2)),  # by family: all nodes, and the responsive ones
         ("added", "i8", (2, 2)),
         ("last_day", "i8", (2, 2)),
+        ("concluded", "i8"),
         ("bytes", "i8"),
         ("flushes", "i8"),
         ("flush_seconds", "f8"),
@@ -85,6 +89,7 @@ class Crew:
         self.desks = shared((self.senders,), DESK)
         self.routers = shared((2, MAX_ROUTERS), ROW6)
         self.timetable = shared((1,), np.int64)
+        self._notice = shared((NOTICE_BYTES,), np.uint8)
         self.gates: list[Gate] = []
         self._epoch = time.monotonic() - 60  # so that a node's zero is long ago
 
@@ -102,6 +107,16 @@ class Crew:
 
     def inbox(self, sender: int) -> str:
         return self.pipes.address(f"sender-{sender}", same_process=self.settings.workers == 1)
+
+    def post(self, text: bytes) -> None:
+        """Leave a short text for the writer. The checksum reveals a read that overlaps a write."""
+        text = text.ljust(NOTICE_BYTES - 4)
+        self._notice[:] = np.frombuffer(text + zlib.crc32(text).to_bytes(4), np.uint8)
+
+    def posted(self) -> bytes:
+        while zlib.crc32((notice := self._notice.tobytes())[:-4]).to_bytes(4) != notice[-4:]:
+            time.sleep(0.001)
+        return notice[:-4]
 
     def publish_gates(self, gates: list[Gate]) -> None:
         """Hand new gates to running senders."""

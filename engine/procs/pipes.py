@@ -21,6 +21,7 @@ class Kind(IntEnum):
     REPLIES = 0
     CONTACTS = 1
     ROWS = 2
+    EDGES = 3
 
 
 class Head(NamedTuple):

@@ -15,11 +15,11 @@ from engine.net.udp import Batch, make_batch, send
 from engine.procs.courier import Courier
 from engine.procs.crew import SEEN_AS, Crew
 from engine.procs.pipes import Head, Kind, Socket, connect, listen, pack, unpack
-from engine.sweep.seeds import seeds
+from engine.sweep.seeds import ranks, seeds
 from engine.sweep.shard import FORWARD_BATCH, SEND_BATCH, Shard
 from engine.wire.replies import CONTACT, REPLY
-from storage.compiled import Array
 from storage.rows import V4
+from storage.snapshots import listed
 from storage.store import Store
 
 FLUSH_SECONDS = 3.0  # the commit follows within the promised five
@@ -27,6 +27,7 @@ WRITER_PATIENCE = 5.0  # seconds without a commit before sending stops
 DEGREES_A_FLUSH = 512  # keeps degrees current in a slow sweep; a fast one writes them at its end
 PIPE_MESSAGES = 64
 IDLE_MS = 50
+RECENT_SNAPSHOTS = 100
 TOP_RATE = 500_000.0  # stands in for `max` when judging how long a backlog lasts
 
 
@@ -40,7 +41,7 @@ class Sender:
         self.store = Store(crew.folder)
         self.shards: dict[int, Shard] = {}
         self._batches: dict[int, Batch] = {}
-        self._seeds: dict[int, Iterator[Array]] = {}
+        self._seeds: dict[int, Iterator[bool]] = {}
         self._unsent: deque[tuple[Socket, bytes]] = deque()  # contacts for peers whose pipes are full
         self._degrees_left: list[Shard] | None = None
         self._sweep = self._gates = self._turn = self._flush = self._reports = 0
@@ -82,7 +83,7 @@ class Sender:
                 shard.advance(int(1000 * now))
             if self.control["sending"] and not held_up and not self._unsent:
                 wait = min(wait, self._send(now))
-        self._plant_seeds()
+        self._seeds = {family: steps for family, steps in self._seeds.items() if next(steps, False)}
         for family, shard in self.shards.items():
             shard.report(family in self._seeds or held_up or not caught_up)
         self.desk["unwritten"] = self.courier.rows + sum(shard.journal_rows for shard in self.shards.values())
@@ -98,19 +99,28 @@ class Sender:
             self._sweep, self._degrees_left = int(control["sweep"]), None
             for family in crew.sockets if control["closing"] < self._sweep else ():
                 self.shards[family] = Shard(crew.board, family, self.index, crew.gates[family], crew.node_id)
-                self._seeds[family] = seeds(self.store, family, places_of(self.index, crew.senders))
+                if crew.settings.start != "cold":
+                    self._seeds[family] = self._plant(self.shards[family])
             self._batches = {family: make_batch(shard.queries) for family, shard in self.shards.items()}
         for family, shard in self.shards.items():
             if control["router_calls"][family] == self._sweep != self._router_calls[family]:
                 self._router_calls[family] = self._sweep
                 shard.plant(crew.routers[family, : control["routers"][family]])
 
-    def _plant_seeds(self) -> None:
-        for family, source in list(self._seeds.items()):
-            if (rows := next(source, None)) is None:
-                del self._seeds[family]
-            else:
-                self.shards[family].plant(rows)
+    def _plant(self, shard: Shard) -> Iterator[bool]:
+        """Queue the stored nodes a slice at a time, so that replies and orders never wait long."""
+        zone, ranked = self.crew.settings.zone, self.crew.settings.start == "ranked"
+        earlier = [
+            snapshot for snapshot in listed(self.store, latest=RECENT_SNAPSHOTS) if zone.startswith(snapshot.zone)
+        ]
+        # After a sweep that was cut short, what it had yet to find matters as much as what it found.
+        if earlier and earlier[-1].complete:
+            shard.put_seeds_first()
+        last_whole = next((snapshot for snapshot in reversed(earlier) if snapshot.complete), None)
+        for rows in seeds(self.store, shard.family, places_of(self.index, self.crew.senders)):
+            shard.plant(rows, ranks(rows, last_whole) if ranked else None)
+            yield True
+        shard.rank_seeds()
 
     def _journal_full(self, share: float = 1.0) -> bool:
         return any(shard.journal_rows >= share * shard.journal_limit for shard in self.shards.values())
@@ -188,7 +198,7 @@ class Sender:
 
     def _hand_over(self, now: float) -> None:
         for family, shard in self.shards.items():
-            self.courier.add(family, shard.empty_journal(), now)
+            self.courier.add(family, shard.empty_journal(), shard.empty_edges(), now)
         self.courier.work()
 
     def _close(self, now: float, written: bool) -> float:
@@ -198,6 +208,7 @@ class Sender:
         if self._degrees_left is None:
             self._degrees_left = list(self.shards.values())
             for shard in self._degrees_left:
+                shard.call_roll()
                 shard.rewind_degrees()
         if written and self.shards:
             in_time = now < self.control["degrees_until"]

@@ -11,22 +11,24 @@ import threading
 import time
 from collections.abc import Callable
 
-import numpy as np
-
 from engine.counters import Count
 from engine.memory import keep_freed_memory
 from engine.net.host import Vantage
 from engine.net.reach import Reach
 from engine.net.udp import kernel_drops
 from engine.procs.children import STOP_SIGNALS, Children
+from engine.procs.chronicle import Chronicle
 from engine.procs.crew import MAX_ROUTERS, Crew
 from engine.procs.receiver import run_receiver
 from engine.procs.sender import Sender
 from engine.procs.writer import run_writer
 from engine.sweep.asking import HOST_REST_MS
 from engine.sweep.conductor import Conductor
+from engine.sweep.course import Plan
 from engine.sweep.shard import router_rows
 from storage.errors import Failure
+from storage.snapshots import Snapshot, describe
+from storage.zone import Zone
 
 TICK = 0.05  # seconds
 SEED_PATIENCE, ENOUGH_SEEDS = 2.0, 50  # with fewer answers by then, the routers are asked
@@ -40,7 +42,13 @@ log = logging.getLogger("dhtsweep")
 
 class Supervisor:
     def __init__(
-        self, crew: Crew, reach: Reach, once: bool, duration: float, reread: Callable[[], tuple[str, ...]]
+        self,
+        crew: Crew,
+        reach: Reach,
+        snapshots: int,
+        once: bool,
+        duration: float,
+        reread: Callable[[], tuple[str, ...]],
     ) -> None:
         self.crew, self.reach, self.once, self.reread = crew, reach, once, reread
         self.control = crew.control
@@ -50,8 +58,9 @@ class Supervisor:
         self.conductor = Conductor(crew.board, reach.families, self.ceiling.rate)
         self.started = crew.now()
         self.sweeps_done = 0
-        self.fullest = np.zeros((2, len(Count)), np.int64)  # the counts of the sweep with most answers
-        self.complete = False  # that sweep ran to its end
+        self.best: Snapshot | None = None  # of this run: a complete one if there is any, with the most answers
+        self.best_counts = self.conductor.counts()
+        self._snapshots = snapshots
         self._on_tick: Callable[[], None] = lambda: None
         self._stop_at = self.started + duration
         self._reload = self._broken = self._told_of_outage = False
@@ -91,18 +100,13 @@ class Supervisor:
             if failures:
                 self._report_silence(f"Trying again in {rest:.0f} s.")
             threading.Thread(target=self.reach.resolve_again, daemon=True).start()
-            resume = self.crew.now() + rest
+            scheduled = 0 if failures or self._broken else self._opened + self.crew.settings.interval
+            resume = max(self.crew.now() + rest, scheduled)
             while self.crew.now() < resume:
                 self._tick()
                 if self._stopping():
                     return
             self._open_sweep()
-
-    def sweep_counts(self) -> np.ndarray:
-        counts = np.zeros((2, len(Count)), np.int64)
-        for course in self.conductor.courses:
-            counts[course.family] = course.counts()[: len(Count)]
-        return counts
 
     def _on_stop(self, *_: object) -> None:
         self._stop_at = min(self._stop_at, self.crew.now())
@@ -115,7 +119,10 @@ class Supervisor:
         return self.crew.now() >= self._stop_at
 
     def _open_sweep(self) -> None:
-        self.conductor.start_sweep()
+        settings = self.crew.settings
+        cold = settings.start == "cold" or self.crew.ledger["stored"][:, 1].sum() < ENOUGH_SEEDS
+        self.conductor.start_sweep(Plan(Zone.of(settings.zone), settings.edges, cold))
+        self._chronicle = Chronicle(self.crew, self.conductor, self._snapshots + 1)
         self._broken, self._opened = False, self.crew.now()
         self._errors_before = self.crew.board.totals()[:, Count.SEND_ERRORS].sum()
         self.control["rate"], self.control["degrees_until"] = self.conductor.governor.rate, math.inf
@@ -126,8 +133,8 @@ class Supervisor:
 
     def _consider_routers(self) -> None:
         for course in self.conductor.courses:
-            family, answers = course.family, course.counts()[Count.RESPONSIVE]
-            no_seeds = self.crew.ledger["stored"][family, 1] < ENOUGH_SEEDS
+            family, answers = course.family, course.counts()[Count.REPLIES]
+            no_seeds = course.plan.cold or self.crew.ledger["stored"][family, 1] < ENOUGH_SEEDS
             if course.on_hold and answers >= ENOUGH_SEEDS:
                 course.on_hold = False
             elif course.on_hold and (no_seeds or self.crew.now() > self._opened + SEED_PATIENCE):
@@ -147,7 +154,7 @@ class Supervisor:
                 self.conductor.governor.rate,
                 self.conductor.governor.in_doubt,
             )
-            answered = answered or bool(self.sweep_counts()[:, Count.RESPONSIVE].any())
+            answered = answered or bool(self.conductor.counts()[:, Count.REPLIES].any())
             if not answered and self.crew.now() > self._opened + SILENCE_SECONDS:
                 break
             self._watch_outage()
@@ -160,21 +167,30 @@ class Supervisor:
         return bool(self.crew.board.standings["in_flight"].any())
 
     def _close_sweep(self) -> None:
-        self.control["closing"] = self.conductor.sweep
-        while (self.crew.desks["closed"] != self.conductor.sweep).any():
+        sweep, snapshot = self.conductor.sweep, self._chronicle.snapshot
+        self._chronicle.update()
+        self.control["closing"] = sweep
+        self._await_store(lambda: bool((self.crew.desks["closed"] == sweep).all()))
+        counts = self.conductor.counts()
+        if not counts[:, Count.REPLIES].any():
+            return
+        self._chronicle.update()
+        self._chronicle.conclude(self.conductor.done and not self._broken, intact=not self._broken)
+        self._await_store(lambda: bool(self.crew.ledger["concluded"] == sweep))
+        self._snapshots += 1
+        self.sweeps_done += snapshot.complete
+        if not self.best or (snapshot.complete, snapshot.responsive) >= (self.best.complete, self.best.responsive):
+            self.best, self.best_counts = snapshot, counts
+        if snapshot.complete and not self.once:
+            log.info("Snapshot %d is done. %s", snapshot.number, describe(snapshot))
+
+    def _await_store(self, ready: Callable[[], bool]) -> None:
+        while not ready():
             self.control["degrees_until"] = self._stop_at + DEGREES_UNTIL
             if self.crew.now() > self._stop_at + LAST_COMMIT:
                 unwritten = self.crew.desks["unwritten"].sum()
                 raise Failure(f"the store did not take the last {unwritten:,} rows in time. Earlier data is intact.")
             self._tick(TICK / 5)
-        counts = self.sweep_counts()
-        complete = self.conductor.done and not self._broken and bool(counts[:, Count.RESPONSIVE].any())
-        self.sweeps_done += complete
-        if (complete, counts[:, Count.RESPONSIVE].sum()) >= (self.complete, self.fullest[:, Count.RESPONSIVE].sum()):
-            self.fullest, self.complete = counts, complete
-        if complete and not self.once:
-            found = counts[:, [Count.MENTIONED, Count.RESPONSIVE]].sum(axis=0)
-            log.info("Sweep %d is done: %s mentioned, %s responsive.", self.conductor.sweep, *(f"{n:,}" for n in found))
 
     def _report_silence(self, sequel: str) -> None:
         failed = self.crew.board.totals()[:, Count.SEND_ERRORS].sum() > self._errors_before
@@ -217,6 +233,8 @@ class Supervisor:
             self.ceiling = self._vantage.ceiling(self.crew.now(), self.crew.desks["seen_as"].ravel().tolist())
             self.conductor.governor.ceiling = self.ceiling.rate
             self._watch_clock()
+            if self.control["sending"]:
+                self._chronicle.update()
         self._on_tick()
 
     def _watch_clock(self) -> None:

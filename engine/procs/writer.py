@@ -5,15 +5,18 @@ import os
 import time
 
 import lmdb
+import msgspec
 
 from engine.procs.crew import Crew
-from engine.procs.pipes import Socket, listen, unpack
-from storage.keeper import Keeper, disk_full
+from engine.procs.pipes import Kind, Socket, listen, unpack
+from storage.keeper import Chunk, Keeper, disk_full
 from storage.rows import ROW
+from storage.snapshots import EDGE, Snapshot
 from storage.store import Meta, Store
 
 COMMIT_SHARE = 16  # a commit takes at most this part of the store, so tidying can keep the file small
 COMMIT_ROWS = (1 << 15, 1 << 18)
+IDLE_MS = 100
 log = logging.getLogger("dhtsweep")
 
 
@@ -23,18 +26,23 @@ def publish(crew: Crew, meta: Meta) -> None:
     crew.ledger["last_day"] = [shelf.census.last_day(int(time.time())) for shelf in meta.shelves]
 
 
+def _snapshot(crew: Crew) -> Snapshot:
+    return msgspec.json.decode(crew.posted(), type=Snapshot)
+
+
 def _commit(crew: Crew, keeper: Keeper, inbox: Socket, generation: int) -> None:
-    chunks, receipts = [], {}
+    chunks: dict[int, list[Chunk]] = {Kind.ROWS: [], Kind.EDGES: []}
+    receipts = {}
     room = min(max(crew.ledger["stored"][:, 0].sum() // COMMIT_SHARE, COMMIT_ROWS[0]), COMMIT_ROWS[1])
     while room > 0 and (message := unpack(inbox)):
         head, body = message
         if head.era == generation:
-            chunks.append((head.family, body.view(ROW[head.family])))
-            receipts[head.sender] = head.number
-            room -= len(chunks[-1][1])
-    if chunks:
+            items = body.view((ROW if head.kind == Kind.ROWS else EDGE)[head.family])
+            chunks[head.kind].append((head.family, items))
+            receipts[head.sender], room = head.number, room - len(items)
+    if receipts:
         started = time.monotonic()
-        keeper.add(chunks, int(time.time()))
+        keeper.add(chunks[Kind.ROWS], int(time.time()), _snapshot(crew), chunks[Kind.EDGES])
         crew.ledger["flushes"] += 1
         crew.ledger["flush_seconds"] += time.monotonic() - started
         publish(crew, keeper.store.meta())
@@ -55,9 +63,12 @@ def run_writer(crew: Crew) -> None:
             while keeper.stuck_reader():
                 time.sleep(0.5)
         try:
-            if inbox.poll(0 if busy else 1000):
+            if inbox.poll(0 if busy else IDLE_MS):
                 _commit(crew, keeper, inbox, generation)
                 busy = True
+            elif (concluded := int(crew.control["concluded"])) > crew.ledger["concluded"]:
+                keeper.add([], int(time.time()), _snapshot(crew))
+                crew.ledger["concluded"] = concluded
             else:
                 busy = keeper.maintain(int(time.time()))
                 publish(crew, keeper.store.meta())

@@ -19,6 +19,7 @@ _SCATTER = 10_287_867
 _GATHER = pow(_SCATTER, -1, HOSTS)
 FIRST_HOST = (0x7F010000, -0x02D2_0000_0000_0000)  # for IPv6, a /64 each in fd2e::/16
 ROUTER_HOST = -0xFFFE  # relative to the first host: 127.0.0.2
+SYBIL_PREFIX = 0x5A5A5A5A5A << ID_BITS - 40
 YOUNG = 64  # nodes under this age come and go between epochs
 
 
@@ -39,7 +40,9 @@ class Population(NamedTuple):
 
 def populate(scenario: Scenario) -> Population:
     count, random = scenario.nodes, np.random.default_rng(scenario.seed)
-    ids = np.sort(random.integers(0, 1 << ID_BITS, count))
+    ids = random.integers(0, 1 << ID_BITS, count)
+    ids[: scenario.sybils] = SYBIL_PREFIX + random.choice(1 << ID_BITS - 40, scenario.sybils, replace=False)
+    ids.sort()
     ages = np.minimum(random.weibull(0.7, count) * 45, 255).astype(np.uint8)
     old_draw = random.random(count, np.float32)
     young_draw = np.random.default_rng([scenario.seed, scenario.epoch]).random(count, np.float32)
@@ -50,6 +53,7 @@ def populate(scenario: Scenario) -> Population:
     kinds[role < scenario.polluters + scenario.broken] = BROKEN
     kinds[role < scenario.polluters] = POLLUTER
     kinds[silent] = SILENT
+    kinds[ids.searchsorted(SYBIL_PREFIX) :][: scenario.sybils] = HONEST
     bits = count.bit_length()
     directory = np.searchsorted(ids, np.arange((1 << bits) + 1) << ID_BITS - bits).astype(np.uint32)
     stride = next(s for s in range(int(0.618 * count), 2 * count) if math.gcd(s, count) == 1)

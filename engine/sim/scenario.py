@@ -16,6 +16,7 @@ class Scenario:
     know: float = 0.85  # chance that a node holds a neighbour for which it has room
     polluters: float = 0.01  # share of answering nodes that invent contacts
     broken: float = 0.005  # share of answering nodes that send errors and cut packets
+    sybils: int = 0  # of the nodes, live ones whose IDs share their first 40 bits
     link_rate: float = 0.0  # queries a second that the crawler's link carries; 0 for any number
     nat_entries: int = 0  # destinations that the crawler's NAT holds for 30 s each; 0 for no NAT
     family: int = 0

@@ -1,7 +1,7 @@
 """Picks the next nodes to ask, writes their queries, and gives up on the silent ones.
 
 Order of service: probes of the link, new and stored addresses in turn, addresses that waited for
-their host, repeats while spreading, the closing wave, and last the retries.
+their host, repeats while spreading, the closing wave, the retries, and last the survey.
 """
 
 import math
@@ -46,6 +46,7 @@ HOST_BURST, HOST_REST_MS = 8, 10_250  # at most 8 queries to one host in any 10 
 MAX_HOST_MISSES = 4  # with so many misses in a row, a host that must rest is not waited for,
 VOUCHERS = 3  # unless this many nodes name an address there that is still untried
 ROUTER_ATTEMPTS = 5
+PLAIN, PROBE, WAVE, SURVEY = range(4)  # why a node is picked
 SCOUTS = 3
 SPREAD_ANSWERS = 4
 PROBE_AGE_MS = 60_000  # a node that answered longer ago may have left
@@ -107,6 +108,18 @@ def _pick_probe(state: State) -> int:
         if not node.flags & (FORGER | ROUTER | QUEUED | WAITING) and node.answers < MAX_ANSWERS:
             node.flags |= QUEUED
             return int(number)
+    return -1
+
+
+@inline
+def _pick_for_survey(state: State) -> int:
+    cursor = state.cursor[0]
+    while cursor.surveyed < min(state.orders[0].survey, cursor.nodes):
+        node = state.nodes[cursor.surveyed]
+        cursor.surveyed += 1
+        if _askable_again(node) and node.serial < SPREAD_ANSWERS and not node.flags & ROUTER:
+            node.flags |= QUEUED
+            return int(cursor.surveyed - 1)
     return -1
 
 
@@ -173,7 +186,7 @@ def _worth_a_wave(state: State, node: Any, gain: float) -> bool:
 @inline
 def _pick(state: State, turn: int, wave: bool) -> int:
     cursor = state.cursor[0]
-    if queued(state, SEEDS) and (turn & 1 or not queued(state, FRESH)):
+    if queued(state, SEEDS) and (cursor.seeds_first or turn & 1 or not queued(state, FRESH)):
         return pop(state, SEEDS)
     if queued(state, FRESH):
         return _pick_fresh(state)
@@ -240,9 +253,7 @@ def _write_query(state: State, number: int, target: int, packets: Packets, slot:
 
 
 @inline
-def _ask_one(
-    state: State, number: int, now: int, probe: bool, wave: bool, spare: int, packets: Packets, slot: int
-) -> int:
+def _ask_one(state: State, number: int, now: int, purpose: int, spare: int, packets: Packets, slot: int) -> int:
     """Write the queries for one picked node, `spare` extra ones at the most, and return their number."""
     node, counts = state.nodes[number], state.tally.counts
     needless = node.flags & (WAITING | ANSWERED_IN_QUEUE)
@@ -255,19 +266,19 @@ def _ask_one(
     scouts = min(SCOUTS, spare) if scouted else 0
     for written in range(scouts + 1):
         level, gain = NEAR_LEVELS, 0.0
-        if written < scouts:
-            target = far_target(node, roll(state.dice))
+        if written < scouts or purpose == SURVEY:
+            target = far_target(state, node, roll(state.dice))
         elif node.strikes and not node.answers:  # most retries go unanswered, so they are not worth a choice
             target = wide(node.target)
         else:
             target, level, gain = choose(state, node)
-        if (wave and not _worth_a_wave(state, node, gain)) or not _pass_gate(state, number, now):
+        if (purpose == WAVE and not _worth_a_wave(state, node, gain)) or not _pass_gate(state, number, now):
             return written
         _write_query(state, number, target, packets, slot + written)
     counts[Count.FIRST_QUERIES.value] += first
-    counts[Count.WAVE_QUERIES.value] += state.orders[0].wave > 0 and node.answers > 0
+    counts[Count.WAVE_QUERIES.value] += purpose == WAVE
     aim(state, node, target, level)
-    _await_reply(state, number, now, probe)
+    _await_reply(state, number, now, purpose == PROBE)
     return scouts + 1
 
 
@@ -298,16 +309,18 @@ def ask(state: State, now: int, budget: int, probes: int, picks: Longs, packets:
                 break
             warm_node(state, picks[picked])
             picked += 1
-        wave = wave and not picked and count < budget
-        if wave:
-            picks[0] = _pick_for_wave(state)
+        purpose = PLAIN if picked or count == budget else WAVE if wave else SURVEY
+        if purpose != PLAIN:
+            picks[0] = _pick_for_wave(state) if wave else _pick_for_survey(state)
             picked += picks[0] >= 0
         if not picked:
             break
         for i in range(picked):
             if i + LOOKAHEAD < picked and not state.nodes[picks[i + LOOKAHEAD]].strikes:
                 warm_summaries(state, wide(state.nodes[picks[i + LOOKAHEAD]].id))
-            count += _ask_one(state, picks[i], now, i < probes, wave, budget - count - picked + i, packets, count)
+            count += _ask_one(
+                state, picks[i], now, PROBE if i < probes else purpose, budget - count - picked + i, packets, count
+            )
         picked = probes = 0
     for slot in range(min(probed, count)):  # a full queue drops the end of a burst, so probes must not always lead
         _swap_packets(packets, slot, below(roll(state.dice), count))

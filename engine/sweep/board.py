@@ -13,12 +13,19 @@ from storage.rows import FAMILIES
 MIN_DEPTH, MAX_DEPTH = 8, 27  # the map has 2**depth cells, of a quarter to half a node each
 _BLOCKS = 2 << MAX_DEPTH - 3
 BINS, BINS_AN_OCTAVE = 132, 4  # of the logarithmic histograms
+ROLL_HEAD, ROLL_BINS = 16, 4096
 COHORTS, COHORT_MS = 1024, 100  # queries are grouped by when they were sent
 SENT, PROBES, PROBES_ANSWERED = range(3)
 
 ORDERS = np.dtype(
     [
         ("sweep", "i8"),
+        ("zone_bits", "i8"),
+        ("zone_prefix", "i8"),
+        ("zone_mask", "i8"),
+        ("guides", "i8"),  # nodes outside the zone that a sender may ask the way, for each length of shared prefix
+        ("edges", "i8"),
+        ("survey", "i8"),  # so many of each sender's first nodes get a far query, to learn which nodes last
         ("depth", "i8"),  # 0 until the first estimate of the network's size
         ("density", "f8"),  # nodes in a cell
         ("ball", "f8"),  # blocks of 8 cells that a reply usually covers
@@ -79,6 +86,7 @@ class Board:
         self.counts = shared((2, 2 * senders, -(-len(Count) // 8) * 8), np.int64)
         self.rtts = shared((2, senders, BINS), np.int64)
         self.spacings = shared((2, senders, BINS), np.int64)
+        self.rolls = shared((2, senders, ROLL_HEAD + ROLL_BINS), np.int64)
         self.cohorts = shared((senders, COHORTS, 3), np.int64)
         self.shared_atlases = [
             Atlas(shared((_BLOCKS,), SUMMARY), shared((16 * _BLOCKS,), np.uint8)) for _ in FAMILIES if senders > 1

@@ -6,9 +6,11 @@ import numpy as np
 
 from engine.counters import Count
 from engine.sweep.board import COHORT_MS, COHORTS, Board
-from engine.sweep.course import RIPE, Course
+from engine.sweep.course import RIPE, Course, Plan
 from engine.sweep.governor import Governor, Spell
+from storage.compiled import Array
 
+WHOLE_NETWORK = Plan()
 DROP_SHARE = 0.005  # of replies, that the kernel may drop before the rate falls
 
 
@@ -24,19 +26,30 @@ class Conductor:
         self._counted = np.zeros((COHORTS, 3), np.int64)
         self._checked_at, self._checked = 0.0, board.totals().sum(axis=0)
 
-    def start_sweep(self) -> None:
+    def start_sweep(self, plan: Plan = WHOLE_NETWORK) -> None:
         self.sweep += 1
-        self.courses = [Course(self.board, family, self.sweep, self.governor.rate) for family in self.families]
+        self.courses = [Course(self.board, family, self.sweep, self.governor.rate, plan) for family in self.families]
 
     @property
     def done(self) -> bool:
         return all(course.done for course in self.courses)
 
+    @property
+    def loss(self) -> float:
+        return max((course.loss for course in self.courses), default=0.0)
+
+    def counts(self) -> Array:
+        """This sweep's, by family."""
+        counts = np.zeros((2, len(Count)), np.int64)
+        for course in self.courses:
+            counts[course.family] = course.counts()[: len(Count)]
+        return counts
+
     def steer(self, now: float) -> None:
         self._judge_link(now)
         self._judge_sockets(now)
         for course in self.courses:
-            course.steer(now, self.governor.likely_loss, self.governor.in_doubt, self.governor.rate)
+            course.steer(now, self.governor)
 
     def _judge_link(self, now: float) -> None:
         timeouts = [course.orders["timeout"] for course in self.courses if course.size] or [math.inf]

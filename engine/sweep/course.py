@@ -6,14 +6,22 @@ closes with waves of repeated queries for as long as they find live nodes.
 
 import math
 from collections import deque
+from typing import NamedTuple
 
 from engine.counters import Count
 from engine.memory import release
 from engine.sweep.board import BINS_AN_OCTAVE, MAX_DEPTH, MIN_DEPTH, Board, quantile
+from engine.sweep.estimate import estimate
+from engine.sweep.governor import Governor
 from engine.sweep.idspace import BEST_VIEW
 from storage.compiled import Array
+from storage.snapshots import Estimate
+from storage.zone import Zone
 
-SPREAD_SHARE = 1 / 16  # of the network, known before targets turn local
+SPREAD_SHARE = 1 / 5  # of the network, known before targets turn local
+SURVEY_SHARE, SURVEY_SIZE = 0.15, 20_000  # of the nodes, in a first sweep of at least this size
+GUIDES = 32
+ZONE_WAVES = 5  # times larger: a zone is short, so its time counts for more than its queries
 SCOUT_SHARE, FIRST_SCOUTED, SCOUT_RATE = 1 / 256, 20, 5000
 FIRM_SAMPLES = 64
 RIPE = 1.25  # timeouts after which the probes of a cohort are judged
@@ -33,10 +41,16 @@ def attempts_for(loss: float) -> int:
     return next(enough, len(MISSED_SHARES) + 2)
 
 
+class Plan(NamedTuple):
+    zone: Zone = Zone()
+    edges: bool = False
+    cold: bool = True  # no stored nodes to start from
+
+
 class Course:
-    def __init__(self, board: Board, family: int, sweep: int, rate: float) -> None:
-        self.board, self.family = board, family
-        self.size = 0.0  # of the network as its routing tables hold it, silent nodes included
+    def __init__(self, board: Board, family: int, sweep: int, rate: float, plan: Plan) -> None:
+        self.board, self.family, self.plan = board, family, plan
+        self.size = 0.0  # of the zone as routing tables hold it, silent nodes included
         self.loss = self._slow_share = 0.0  # a slow reply is too late for a probe, but not lost
         self.done = False
         self.on_hold = False  # routers may still be added
@@ -51,9 +65,12 @@ class Course:
         for array in board.shared_atlases[family] if board.shared_atlases else ():
             release(array)
         self.orders = orders = board.orders[family]
-        for field in ("depth", "expected", "tightest", "wave", "pardon_from"):
+        for field in ("depth", "survey", "expected", "tightest", "wave", "pardon_from"):
             orders[field] = 0
         orders["spreading"], orders["own_share"], orders["attempts"] = 1, 0.5, 2
+        zone = plan.zone
+        orders["zone_bits"], orders["zone_prefix"], orders["zone_mask"] = zone.bits, zone.prefix, zone.mask
+        orders["edges"], orders["guides"] = plan.edges, GUIDES // board.senders + 2
         self._order_start(rate)
         orders["timeout"], orders["sweep"] = 1000 * FIRST_TIMEOUT, sweep
 
@@ -61,6 +78,11 @@ class Course:
         """This sweep's counts."""
         counts: Array = self.board.counts[self.family].sum(axis=0) - self._start
         return counts
+
+    def estimate(self, complete: bool) -> Estimate:
+        """Call it once every sender has called its roll."""
+        roll, attempts = self.board.rolls[self.family].sum(axis=0), int(self.orders["attempts"])
+        return estimate(roll, self.counts(), self.plan.zone.bits, self.loss, attempts if complete else None)
 
     def order_review(self, pardon_from: int = 0) -> None:
         """Queries sent since `pardon_from`, in milliseconds, may have been lost on our own link."""
@@ -71,16 +93,19 @@ class Course:
     def reviewed(self) -> bool:
         return bool((self.board.standings[self.family]["review"] == self.orders["review"]).all())
 
-    def steer(self, now: float, probe_loss: float, link_in_doubt: bool, rate: float) -> None:
+    def steer(self, now: float, governor: Governor) -> None:
+        link_in_doubt, rate = governor.in_doubt, governor.rate
         standings = self.board.standings[self.family].copy()
         if self.done or (standings["sweep"] != self.orders["sweep"]).any():
             return
         counts = self.counts().tolist()
         self._learn_round_trips()
         self._learn_size(counts)
+        if counts[Count.RESPONSIVE] >= GUIDES:
+            self.orders["guides"] = 0
         self._order_start(rate)
-        self.loss = max(0.0, 1 - (1 - probe_loss) / (1 - self._slow_share))
-        if (attempts := attempts_for(self.loss)) != self.orders["attempts"]:
+        self.loss = max(0.0, 1 - (1 - governor.loss) / (1 - self._slow_share))
+        if (attempts := attempts_for(self.loss + governor.loss_error)) != self.orders["attempts"]:
             raised, self.orders["attempts"] = attempts > self.orders["attempts"], attempts
             if raised:
                 self.order_review()
@@ -94,7 +119,8 @@ class Course:
 
     def _order_start(self, rate: float) -> None:
         nodes = min(max(SCOUT_SHARE * self.size, FIRST_SCOUTED), rate / 50) if rate >= SCOUT_RATE else 0
-        sparse = max(SPREAD_SHARE * self.size, FIRM_SAMPLES) if self.orders["spreading"] else 0
+        nodes = 0 if self.plan.edges else nodes  # a scout's reply gives no edges
+        sparse = max(SPREAD_SHARE * self.size / 3, FIRM_SAMPLES) if self.orders["spreading"] else 0
         self.orders["sparse"] = math.ceil(sparse / self.board.senders)
         self.orders["scouted"] = math.ceil(nodes / self.board.senders) if self.orders["spreading"] else 0
 
@@ -113,14 +139,20 @@ class Course:
         samples, orders = spacings.sum(), self.orders
         if not samples and not orders["wave"]:
             return
-        spacing = quantile(spacings, 0.5) if samples else 2**32
-        self.size = max(2**32 / spacing / BEST_VIEW, min(counts[Count.MENTIONED], 4 * counts[Count.RESPONSIVE]), 1)
-        wanted = min(max(math.log2(self.size) + 1.5, MIN_DEPTH), MAX_DEPTH)
+        spacing = quantile(spacings, 0.5) if samples else 2 ** (32 - self.plan.zone.bits)
+        bits = self.plan.zone.bits
+        self.size = max(
+            2 ** (32 - bits) / spacing / BEST_VIEW, min(counts[Count.MENTIONED], 4 * counts[Count.RESPONSIVE]), 1
+        )
+        wanted = min(max(math.log2(self.size) + bits + 1.5, MIN_DEPTH), MAX_DEPTH)
         depth = int(orders["depth"])
         # A new depth starts with an empty map, so it has to be clearly better.
         if abs(wanted - depth) > (0.5 if orders["spreading"] else 1.0):
             depth = round(wanted)
-        orders["density"], orders["ball"] = self.size / 2**depth, min(max(spacing * 2 ** (depth - 32), 1), 16)
+        orders["density"], orders["ball"] = (
+            self.size * 2.0 ** (bits - depth),
+            min(max(spacing * 2 ** (depth - 32), 1), 16),
+        )
         orders["depth"], orders["tightest"] = depth, spacing / FORGED_DENSITY if samples >= FIRM_SAMPLES else 0
         orders["own_share"] = 0.5 if samples < FIRM_SAMPLES else 0.05
         few_known = counts[Count.KNOWN] < SPREAD_SHARE * self.size or samples < FIRM_SAMPLES / 8
@@ -140,8 +172,10 @@ class Course:
         unheard = standings["backlog"].sum() + counts[Count.FIRST_QUERIES] - self._first_queries[0][1]
         if (standings["wave"] != self.orders["wave"]).any() or (unheard > 0.02 * counts[Count.KNOWN] and not idle):
             return
-        if not responsive or (self.orders["spreading"] and not idle and counts[Count.KNOWN] < 0.5 * self.size):
-            self._waving = bool(responsive) or not idle
+        if not counts[Count.REPLIES] or (
+            self.orders["spreading"] and not idle and counts[Count.KNOWN] < 0.5 * self.size
+        ):
+            self._waving = bool(counts[Count.REPLIES]) or not idle
             return
         self._known_at_wave = counts[Count.KNOWN]
         if self.orders["wave"]:
@@ -157,6 +191,9 @@ class Course:
             if not self._waving or (standings["exhausted"].all() and now < self._wave_ended + 4 * self._linger):
                 return
         self._wave_ended = math.inf
-        self.orders["wave_size"] = math.ceil(max(self._wave_share * responsive, SMALLEST_WAVE) / self.board.senders)
+        if self.plan.cold and not self.plan.zone.bits and self.size >= SURVEY_SIZE and not self.orders["survey"]:
+            self.orders["survey"] = SURVEY_SHARE * counts[Count.KNOWN] / self.board.senders
+        share = self._wave_share * (ZONE_WAVES if self.plan.zone.bits else 1)
+        self.orders["wave_size"] = math.ceil(max(share * responsive, SMALLEST_WAVE) / self.board.senders)
         self.orders["spreading"] = 0
         self.orders["wave"] += 1

@@ -72,9 +72,9 @@ class Governor:
         return self._trusted.loss
 
     @property
-    def likely_loss(self) -> float:
-        """Errs on the high side while probes are few."""
-        return self.loss + math.sqrt((self.loss + 1 / self._trusted.probes) / self._trusted.probes) / 2
+    def loss_error(self) -> float:
+        """What to add to the loss, to err on the high side while probes are few."""
+        return math.sqrt((self.loss + 1 / self._trusted.probes) / self._trusted.probes) / 2
 
     def judge(self, now: float, cohort: Spell) -> float | None:
         """Take the next cohort whose replies are in. Returns the time from which silence is not to be believed."""

@@ -3,14 +3,19 @@
 from typing import Annotated, Any
 
 from engine.counters import Count
+from engine.net.gate import permits
 from engine.net.shares import owner_of
 from engine.sweep.asking import land
 from engine.sweep.board import COHORT_MS, COHORTS, PROBES_ANSWERED
-from engine.sweep.idspace import observe, recall_answers, told_before, warm_cells
+from engine.sweep.idspace import WIDEST_BALL, observe, recall_answers, told_before, warm_cells
 from engine.sweep.state import (
     ANSWERED_IN_QUEUE,
     ASKED_OWN,
+    BY_WAVE,
+    CLUSTERED,
+    FROM_AFAR,
     LATE,
+    MENTIONED,
     PROBED,
     QUEUED,
     RETRIED,
@@ -19,7 +24,7 @@ from engine.sweep.state import (
     record,
     since,
 )
-from engine.sweep.table import FrozenContacts, account_of, find, top_of, warm, write_sighting
+from engine.sweep.table import FrozenContacts, account_of, find, inside, top_of, warm, write_sighting
 from engine.wire.machine import swap
 from engine.wire.replies import REPLY
 from engine.wire.tid import target_of
@@ -28,6 +33,7 @@ from storage.rows import FORGER, NO_RTT, RESPONSIVE, ROUTER, same_node
 
 FORGED_BITS = -1 << 8  # no honest ID shares its first 56 bits with a random target, or with ours
 MIN_BALL_CONTACTS = 4
+CLUSTER_PAIRS = 4  # of neighbours in a reply that share an eighth of a cell
 
 
 @inline
@@ -39,14 +45,15 @@ def _beside(node: Any, top: int, bits: int) -> bool:
 def _credit(state: State, number: int, reply: Any, rtt: int, forged: bool, wall: int) -> None:
     node, counts = state.nodes[number], state.tally.counts
     counts[Count.REPLIES.value] += 1
-    first = not node.flags & RESPONSIVE
+    first, in_zone = not node.flags & RESPONSIVE, inside(state, top_of(reply))
     if first:
         account_of(state, number).host_misses = 0
-        counts[Count.RESPONSIVE.value] += 1
+        counts[Count.RESPONSIVE.value] += in_zone
         counts[Count.LATE_FINDS.value] += node.flags & LATE != 0 and not forged
         node.flags |= RESPONSIVE | (ANSWERED_IN_QUEUE if node.flags & QUEUED else 0)
     # A node that is asked again has news for the store only if it changed, or much time has passed.
-    if first or forged or node.id != top_of(reply) or node.flags & RETRIED or wall > node.named + 60:
+    news = first or forged or node.id != top_of(reply) or node.flags & RETRIED or wall > node.named + 60
+    if news and (in_zone or node.flags & MENTIONED):
         row = write_sighting(state, number, wall, reply)
         row.flags |= node.flags & (RESPONSIVE | ROUTER) | (FORGER if forged else 0)
         row.client, row.rtt_ms = reply.client, min(rtt, NO_RTT - 1) if rtt >= 0 else NO_RTT
@@ -57,7 +64,26 @@ def _credit(state: State, number: int, reply: Any, rtt: int, forged: bool, wall:
 
 
 @inline
-def _forward(state: State, reply: Any, contacts: Array, earlier: int, latest: bool, own_id: int) -> None:
+def _write_edge(state: State, source: Any, target: Any) -> None:
+    in_zone = inside(state, top_of(source)) and inside(state, top_of(target))
+    if in_zone and permits(state.gate, target.host, target.low, target.port):
+        edge = state.edges[state.cursor[0].edges]
+        edge.source_host, edge.source_low, edge.source_port = source.host, source.low, source.port
+        edge.target_host, edge.target_low, edge.target_port = target.host, target.low, target.port
+        state.cursor[0].edges += 1
+
+
+@inline
+def _traits(state: State, contacts: Array, radius: int, earlier: int) -> int:
+    orders, close = state.orders[0], 0
+    for i in range(1, len(contacts) if orders.depth else 0):
+        close += (top_of(contacts[i]) ^ top_of(contacts[i - 1])) >> 29 - orders.depth == 0
+    far = bool(radius >> 32 - orders.depth > WIDEST_BALL)
+    return (CLUSTERED if close >= CLUSTER_PAIRS else 0) | far * FROM_AFAR | (BY_WAVE if orders.wave and earlier else 0)
+
+
+@inline
+def _forward(state: State, reply: Any, contacts: Array, earlier: int, latest: bool, traits: int, own_id: int) -> None:
     senders = len(state.outbox_used)
     room = len(state.outbox) // senders
     for i in range(len(contacts)):
@@ -70,7 +96,9 @@ def _forward(state: State, reply: Any, contacts: Array, earlier: int, latest: bo
             at = owner * room + state.outbox_used[owner]
             state.outbox[at] = contact
             state.outbox[at].votes = latest and not told_before(state, earlier, top_of(contact))
-            state.outbox[at].by_wave = state.orders[0].wave > 0 and earlier > 0
+            state.outbox[at].traits = traits
+            if state.orders[0].edges and state.outbox[at].votes:
+                _write_edge(state, reply, contact)
             state.outbox_used[owner] += 1
 
 
@@ -119,7 +147,9 @@ def _hear_one(state: State, number: int, reply: Any, contacts: Array, own_id: in
         tally.counts[Count.FORGED_IDS.value] += 1
         return
     earlier = recall_answers(state, node)
-    _forward(state, reply, contacts, earlier, latest, own_id)
+    _forward(
+        state, reply, contacts, earlier, latest, _traits(state, contacts, radius if latest else 0, earlier), own_id
+    )
     if latest:
         observe(state, node, contacts, radius, earlier)
         _remember(state, node, radius if len(contacts) else 0xFFFFFFFF)

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from engine.sweep.state import ASKED_OWN, MAX_ANSWERS, State
-from engine.sweep.table import top_of
+from engine.counters import Count
+from engine.sweep.state import ASKED_OWN, CLUSTERED, MAX_ANSWERS, State
+from engine.sweep.table import inside, top_of
 from engine.wire.machine import below, count_ones, prefetch, roll
 from storage.compiled import Array, inline, wide
 
@@ -108,6 +109,12 @@ def observe(state: State, node: Any, contacts: Array, radius: int, earlier: int)
         marked += count_ones(cells[at + 8])
         unknown += MISSED[cells[at]]
     known_before = max(0, marked - found)
+    if node.flags & ASKED_OWN and not earlier and state.orders[0].tightest and reach < 32 * state.orders[0].ball:
+        counts = state.tally.counts
+        counts[Count.NEAR_CONTACTS.value] += len(contacts)
+        counts[Count.NEAR_RADIUS.value] += radius
+        counts[Count.NEAR_KNOWN.value] += known_before
+        counts[Count.NEAR_RECAPTURED.value] += listed - found
     expected = listed / max(listed, marked, known_before + unknown * state.orders[0].density)
     recaptured = (listed - found + PRIOR_NODES * expected) / (known_before + PRIOR_NODES)
     evidence = int(-math.log(1 - min(expected, recaptured, BEST_VIEW)) / EVIDENCE_UNIT)
@@ -150,6 +157,9 @@ def _weigh_levels(state: State, depth: int, home: int, earlier: int) -> None:
         target, radius = state.scratch[2 * k], state.scratch[2 * k + 1]
         for i in range(NEAR_BLOCKS):
             leaves[i] *= np.float32((start | i << shift) ^ target > radius)
+    zone_mask = state.orders[0].zone_mask & -1 << shift
+    for i in range(NEAR_BLOCKS if zone_mask >> shift & NEAR_BLOCKS - 1 else 0):
+        leaves[i] *= np.float32(((start | i << shift) ^ state.orders[0].zone_prefix) & zone_mask == 0)
     for i in range(NEAR_BLOCKS - 1, 1, -1):
         tree[i] = tree[2 * i] + tree[2 * i + 1]
     leaf = NEAR_BLOCKS + home - first
@@ -159,9 +169,12 @@ def _weigh_levels(state: State, depth: int, home: int, earlier: int) -> None:
 
 
 @inline
-def far_target(node: Any, random: int) -> int:
-    """Each further query to a node looks into its next bucket."""
-    bit = 1 << 31 - min(node.serial, 7)
+def far_target(state: State, node: Any, random: int) -> int:
+    """Each further query to a node looks into its next bucket. One outside the zone is asked the way in."""
+    orders = state.orders[0]
+    if not inside(state, wide(node.id)):
+        return int(orders.zone_prefix | random & ~orders.zone_mask & 0xFFFFFFFF)
+    bit = 1 << 31 - orders.zone_bits - min(node.serial, 7)
     return int((node.id ^ bit) & -bit | random & bit - 1)
 
 
@@ -170,10 +183,14 @@ def choose(state: State, node: Any) -> tuple[int, int, float]:
     """The target with the most unknown nodes that `node` may know, its level, and their number."""
     orders, needs, random = state.orders[0], state.needs, roll(state.dice)
     depth, ball = orders.depth, orders.ball
+    if not inside(state, wide(node.id)):
+        return far_target(state, node, random), NEAR_LEVELS, 1.0 if orders.guides and node.answers < 3 else 0.0
+    if node.fame & CLUSTERED and depth and not node.answers:  # only its own neighbours can list a Sybil cluster
+        return wide(node.id) ^ (1 << 29 - depth | random & (1 << 29 - depth) - 1), NEAR_LEVELS, 8.0
     if orders.spreading or not depth:
         if not node.answers and below(random >> 32, 1024) < 1024 * orders.own_share:
             return wide(node.id) ^ random & 15, OWN, 8.0
-        return far_target(node, random), NEAR_LEVELS, 8.0
+        return far_target(state, node, random), NEAR_LEVELS, 8.0
     earlier, home = recall_answers(state, node), _block(depth, wide(node.id))
     _weigh_levels(state, depth, home, earlier)
 
@@ -200,8 +217,12 @@ def choose(state: State, node: Any) -> tuple[int, int, float]:
             need = state.tree[NEAR_BLOCKS + (candidate & NEAR_BLOCKS - 1)]
             block, most = candidate if need > most else block, max(need, most)
     # A whole region may have been passed over, so look at far blocks when little is left nearby.
-    far_levels = depth - 3 - NEAR_LEVELS
-    if far_levels > 0 and best < FAR_WORTH * 8 * ball / 2 and random >> 60 & (3 if earlier and depth > SMALL_DEPTH else 0 if earlier else 15) == 0:
+    far_levels = depth - 3 - NEAR_LEVELS - orders.zone_bits
+    if (
+        far_levels > 0
+        and best < FAR_WORTH * 8 * ball / 2
+        and random >> 60 & (3 if earlier and depth > SMALL_DEPTH else 0 if earlier else 15) == 0
+    ):
         for _ in range(FAR_SAMPLES if earlier and depth <= SMALL_DEPTH else 1):
             draw = roll(state.dice)
             level = NEAR_LEVELS + below(draw, far_levels) * below(draw >> 20, 256) // 192 % far_levels
@@ -222,8 +243,8 @@ def _far_need(state: State, depth: int, sample: int, level: int, earlier: int) -
 
 @inline
 def _claim(state: State, node: Any, sign: int) -> None:
-    level = wide(node.claim_level)
-    first = _block(wide(node.claim_depth), wide(node.target)) >> level << level
+    level = node.claim & 7
+    first = _block(node.claim >> 3, wide(node.target)) >> level << level
     for block in range(first, first + (1 << level)):
         state.atlas.summaries[block].claims += sign * (CLAIM >> max(0, level - 2))
 
@@ -234,12 +255,12 @@ def aim(state: State, node: Any, target: int, level: int) -> None:
     node.target = target
     node.flags = node.flags & ~ASKED_OWN | (ASKED_OWN if level == OWN else 0)
     if level < NEAR_LEVELS and state.orders[0].depth:
-        node.claim_depth, node.claim_level = state.orders[0].depth, max(level, 1 + (state.orders[0].ball > 3))
+        node.claim = state.orders[0].depth << 3 | max(level, 1 + (state.orders[0].ball > 3))
         _claim(state, node, 1)
 
 
 @inline
 def release_claim(state: State, node: Any) -> None:
-    if node.claim_depth:
+    if node.claim:
         _claim(state, node, -1)
-        node.claim_depth = 0
+        node.claim = 0

@@ -8,16 +8,18 @@ import numpy as np
 from engine.memory import private
 from engine.net.addresses import Endpoint
 from engine.net.gate import Gate
-from engine.sweep.asking import LAST_THRESHOLD, SCOUTS, ask, expire, make_queries, review, set_threshold
+from engine.sweep.asking import SCOUTS, ask, expire, make_queries, review, set_threshold
 from engine.sweep.board import Board
+from engine.sweep.estimate import call_roll
 from engine.sweep.governor import probe_share
 from engine.sweep.hearing import hear
 from engine.sweep.idspace import NEAR_BLOCKS, NEAR_LEVELS, SCRATCH
-from engine.sweep.state import ANSWER, CURSOR, DEFERRED, FLIGHT, NODE, QUEUES, State
-from engine.sweep.table import plant, rehash, take_contacts, write_degrees
+from engine.sweep.state import ANSWER, CURSOR, DEFERRED, FLIGHT, NODE, QUEUES, SEEDS, State
+from engine.sweep.table import plant, rank_seeds, rehash, take_contacts, write_degrees
 from engine.wire.replies import CONTACT, MAX_CONTACTS
 from storage.compiled import Array
-from storage.rows import ROUTER, ROW6, converted, ordered
+from storage.rows import ROUTER, ROW6, V6, converted, ordered
+from storage.snapshots import EDGE
 
 MAX_NODES = 1 << 26  # in one sweep of one family; further addresses are counted and dropped
 MAX_IN_FLIGHT = 1 << 21
@@ -52,6 +54,7 @@ class Shard:
         self.journal_limit = max(JOURNAL_ROWS // board.senders, 2 * MAX_NEWS)
         self._own_id = int.from_bytes(node_id[:8], signed=True)
         self._standing = board.standings[family, sender : sender + 1]
+        self._roll = board.rolls[family, sender]
         self._picks = np.zeros(SEND_BATCH, np.int64)
         self._wave = self._deferred_at = self._prepared = 0
         self._probe_credit = 0.0
@@ -68,12 +71,14 @@ class Shard:
             flights=private(_power_of_two(MAX_IN_FLIGHT / board.senders), FLIGHT),
             recent=np.zeros(RECENT, np.uint32),
             journal=private(self.journal_limit + 2 * MAX_NEWS, ROW6),
+            edges=private(self.journal_limit + 2 * MAX_NEWS, EDGE[V6]),
+            guides=np.zeros(33, np.int64),
             outbox=private(board.senders * (FORWARD_BATCH + MAX_NEWS), CONTACT),
             outbox_used=np.zeros(board.senders, np.int64),
             scratch=np.zeros(SCRATCH, np.int64),
             needs=np.zeros(NEAR_LEVELS + 1),
             tree=np.zeros(2 * NEAR_BLOCKS, np.float32),
-            histogram=np.zeros(LAST_THRESHOLD + 1, np.int64),
+            histogram=np.zeros(257, np.int64),
             dice=np.frombuffer(os.urandom(8), np.int64).copy(),
             secret=board.secret,
             orders=board.orders[family : family + 1],
@@ -88,9 +93,19 @@ class Shard:
     def set_gate(self, gate: Gate) -> None:
         self.state = self.state._replace(gate=gate)
 
-    def plant(self, seeds: Array) -> None:
+    def plant(self, seeds: Array, ranks: Array | None = None) -> None:
         self._make_room(len(seeds))
-        plant(self.state, seeds, self.sender)
+        plant(self.state, seeds, np.zeros(len(seeds), np.uint8) if ranks is None else ranks, self.sender)
+
+    def rank_seeds(self) -> None:
+        """Call it once all stored nodes are planted."""
+        rank_seeds(self.state, np.empty(self._queued()[SEEDS], np.uint32))
+
+    def put_seeds_first(self) -> None:
+        self._cursor["seeds_first"] = 1
+
+    def call_roll(self) -> None:
+        call_roll(self.state, self._roll)
 
     def hear(self, replies: Array, contacts: Array, wall: int) -> None:
         """Afterwards, the other senders' contacts wait in the outbox."""
@@ -138,9 +153,10 @@ class Shard:
         """About how many queries could go out now."""
         cursor = self._cursor
         spread = cursor["recent"] - cursor["spread"] if cursor["nodes"] < self._orders["sparse"] else 0
+        survey = min(self._orders["survey"], cursor["nodes"]) - cursor["surveyed"]
         fresh, seeds, retries, _ = self._queued()
         first = (fresh + seeds) * (1 + SCOUTS if cursor["nodes"] - fresh - seeds < self._orders["scouted"] else 1)
-        return int(first + retries + cursor["due_deferred"] + cursor["wave_left"] + spread)
+        return int(first + retries + cursor["due_deferred"] + cursor["wave_left"] + spread + survey)
 
     @property
     def backlog(self) -> int:
@@ -170,7 +186,7 @@ class Shard:
 
     @property
     def journal_rows(self) -> int:
-        return int(self._cursor["journal"])
+        return int(max(self._cursor["journal"], self._cursor["edges"]))
 
     @property
     def flush_rows(self) -> int:
@@ -186,9 +202,14 @@ class Shard:
 
     def empty_journal(self) -> Array:
         """The journal's rows as the store takes them."""
-        rows = ordered(converted(self.state.journal[: self.journal_rows], self.family))
+        rows = ordered(converted(self.state.journal[: self._cursor["journal"]], self.family))
         self._cursor["journal"] = 0
         return rows
+
+    def empty_edges(self) -> Array:
+        edges = self.state.edges[: self._cursor["edges"]].astype(EDGE[self.family])
+        self._cursor["edges"] = 0
+        return edges
 
     def _queued(self) -> list[int]:
         ends = self.state.ends.tolist()

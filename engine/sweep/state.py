@@ -9,7 +9,8 @@ from engine.net.gate import Gate
 from engine.sweep.board import BINS, BINS_AN_OCTAVE, ORDERS, Atlas, Tally
 from engine.wire.replies import Contacts
 from storage.compiled import Array, Longs, Words, inline, wide
-from storage.rows import WideRows
+from storage.rows import V6, WideRows
+from storage.snapshots import EDGE
 
 # A node's flags, beside the store's RESPONSIVE, ROUTER and FORGER.
 MENTIONED = 1 << 4
@@ -24,6 +25,11 @@ ANSWERED_IN_QUEUE = 1 << 12  # a late reply made its retry needless
 SHARED = 1 << 13  # it keeps the account of a host with lodgers
 RETRIED = 1 << 14
 MOVED = 1 << 15  # named in a later period of the census than its last row
+
+# A node's `fame`: a count of mentions from far buckets, and two flags.
+FAME, SEED, CLUSTERED = 7, 8, 16
+# A contact's `traits`, beside CLUSTERED: its ID is far closer to others than chance allows.
+FROM_AFAR, BY_WAVE = 1, 2
 
 MAX_ANSWERS = 8  # replies asked of one node in a sweep
 GIVEN_UP = 255
@@ -48,8 +54,8 @@ NODE = np.dtype(
         ("strikes", "u1"),
         ("answers", "u1"),
         ("hopeless", "u1"),  # -8 log2 of the most that another query could still find
-        ("claim_depth", "u1"),
-        ("claim_level", "u1"),
+        ("claim", "u1"),  # the depth and the level of its query in flight
+        ("fame", "u1"),
     ]
 )
 # The part of the ID space that a reply spoke for: every ID within `radius` of `target`.
@@ -57,11 +63,13 @@ ANSWER = np.dtype([("target", "u4"), ("radius", "u4"), ("previous", "u4")])
 FLIGHT = np.dtype([("node", "u4"), ("sent", "u4")])
 CURSOR = np.dtype(
     [
-        *((name, "i8") for name in ("nodes", "answers", "journal", "recent")),  # entries so far
+        *((name, "i8") for name in ("nodes", "answers", "journal", "edges", "recent")),  # entries so far
         *((name, "i8") for name in ("flights_in", "flights_out", "waiting")),
         ("spread", "i8"),  # the next entry of `recent` to ask again while spreading
         ("due_deferred", "i8"),  # deferred nodes to try again now
         *((name, "i8") for name in ("wave_left", "scan", "threshold", "lap_asked", "exhausted")),
+        ("surveyed", "i8"),
+        ("seeds_first", "i8"),  # else stored and new addresses take turns
         ("note", "i8"),  # the next node to check for a new degree
     ]
 )
@@ -80,6 +88,8 @@ class State(NamedTuple):
     flights: Annotated[Array, FLIGHT]  # a ring, in the order sent
     recent: Words  # a ring of the latest nodes to answer
     journal: WideRows  # rows on their way to the store
+    edges: Annotated[Array, EDGE[V6]]
+    guides: Longs
     outbox: Contacts  # an equal part for each sender
     outbox_used: Longs
     scratch: Longs

@@ -5,12 +5,30 @@ from typing import Annotated, Any
 from engine.counters import Count
 from engine.net.gate import permits
 from engine.net.shares import owner_of
-from engine.sweep.state import FRESH, LATE, LODGER, MENTIONED, MOVED, QUEUED, SEEDS, SHARED, STALE, State, push
-from engine.wire.machine import mix, prefetch, shift_right, swap32
+from engine.sweep.state import (
+    BY_WAVE,
+    CLUSTERED,
+    FAME,
+    FRESH,
+    FROM_AFAR,
+    LATE,
+    LODGER,
+    MENTIONED,
+    MOVED,
+    QUEUED,
+    SEED,
+    SEEDS,
+    SHARED,
+    STALE,
+    State,
+    push,
+    queue_slot,
+)
+from engine.wire.machine import leading_zeros, mix, prefetch, shift_right, swap32
 from engine.wire.replies import CONTACT
 from storage.census import PERIOD
-from storage.compiled import READ_ONLY, Array, Longs, inline, kernel, wide
-from storage.rows import HAS_ID, MAX_DEGREE, NO_RTT, RESPONSIVE, ROUTER, UNCOUNTED, V4, WideRows
+from storage.compiled import READ_ONLY, Array, Bytes, Longs, Words, inline, kernel, wide
+from storage.rows import FAME_SHIFT, HAS_ID, MAX_DEGREE, NO_RTT, RESPONSIVE, ROUTER, UNCOUNTED, V4, WideRows
 
 MAX_PER_HOST = 128  # nodes on one IPv4 address or in one IPv6 /64
 LOOKAHEAD = 8  # items between asking for a cache line and using it
@@ -36,6 +54,12 @@ def low_of(state: State, number: int) -> int:
 def top_of(node: Any) -> int:
     """The top 32 bits of a full ID."""
     return swap32(node.id0 & 0xFFFFFFFF)
+
+
+@inline
+def inside(state: State, top: int) -> bool:
+    """Whether an ID is in the zone."""
+    return bool(top & state.orders[0].zone_mask == state.orders[0].zone_prefix)
 
 
 @inline
@@ -115,15 +139,15 @@ def _admit(state: State, address: Any, queue: int) -> int:
 
 
 @inline
-def write_row(state: State, number: int, seen: int) -> Any:
+def write_row(state: State, number: int, seen: int, flags: int) -> Any:
     """Start a row about a node in the journal; the caller adds what it knows."""
     node, row = state.nodes[number], state.journal[state.cursor[0].journal]
     state.cursor[0].journal += 1
     node.flags &= ~(STALE | MOVED)
     row.host, row.low, row.port, row.degree = node.host, low_of(state, number), node.port, node.degree
     row.first_seen = row.last_seen = seen
-    row.id0 = row.id1 = row.id2 = row.client = row.flags = 0
-    row.rtt_ms = NO_RTT
+    row.id0 = row.id1 = row.id2 = row.client = 0
+    row.rtt_ms, row.flags = NO_RTT, flags | (node.fame & FAME) << FAME_SHIFT
     return row
 
 
@@ -132,42 +156,80 @@ def write_sighting(state: State, number: int, seen: int, source: Any) -> Any:
     if not state.nodes[number].flags & MENTIONED:
         state.nodes[number].flags |= MENTIONED
         state.tally.counts[Count.MENTIONED.value] += 1
-    row = write_row(state, number, seen)
-    row.id0, row.id1, row.id2, row.flags = source.id0, source.id1, source.id2, HAS_ID
+    row = write_row(state, number, seen, HAS_ID)
+    row.id0, row.id1, row.id2 = source.id0, source.id1, source.id2
     return row
+
+
+@inline
+def _take_guide(state: State, address: Any) -> None:
+    """A few nodes outside the zone show the way to it. They are neither counted nor stored."""
+    level = leading_zeros(top_of(address) ^ state.orders[0].zone_prefix) - 32
+    if state.guides[level] < state.orders[0].guides:
+        before = state.cursor[0].nodes
+        _admit(state, address, FRESH)
+        state.guides[level] += state.cursor[0].nodes - before
 
 
 @kernel
 def take_contacts(state: State, contacts: FrozenContacts, wall: int) -> None:
     for i in range(len(contacts)):
         warm(state, contacts, i)
+        if not inside(state, top_of(contacts[i])):
+            _take_guide(state, contacts[i])
+            continue
         number = _admit(state, contacts[i], FRESH)
         if number < 0:
             continue
         node = state.nodes[number]
+        traits = contacts[i].traits
+        node.fame = (node.fame | traits & CLUSTERED) + (traits & FROM_AFAR and node.fame & FAME < FAME)
         moved = wall // PERIOD != node.named // PERIOD
         node.degree, node.named = min(node.degree + contacts[i].votes, MAX_DEGREE), wall
         if node.flags & MENTIONED:
             node.flags |= STALE | MOVED if moved else STALE if contacts[i].votes else 0
         else:
-            node.id, node.flags = top_of(contacts[i]), node.flags | (LATE if contacts[i].by_wave else 0)
+            node.id, node.flags = top_of(contacts[i]), node.flags | (LATE if traits & BY_WAVE else 0)
             write_sighting(state, number, wall, contacts[i]).degree = 1
 
 
 @kernel
-def plant(state: State, seeds: WideRows, sender: int) -> None:
+def plant(state: State, seeds: WideRows, ranks: Bytes, sender: int) -> None:
     """Queue a sender's share of stored nodes or routers. They count only once they are named or answer."""
     for i in range(len(seeds)):
         warm(state, seeds, i)
         if owner_of(seeds[i].host, len(state.outbox_used)) != sender:
             continue
         router = seeds[i].flags & ROUTER
+        if not router and not inside(state, top_of(seeds[i])):
+            _take_guide(state, seeds[i])
+            continue
         number = _admit(state, seeds[i], FRESH if router else SEEDS)
         if number >= 0:
             node = state.nodes[number]
             node.flags |= router
+            node.fame, node.hopeless = node.fame | (0 if router else SEED), ranks[i]  # see `rank_seeds`
             if router and not node.flags & (QUEUED | RESPONSIVE):
                 push(state, FRESH, number)
+
+
+@kernel
+def rank_seeds(state: State, spare: Words) -> None:
+    """Sort the waiting seeds by the ranks that `plant` left in `hopeless`, best first."""
+    first, starts = queue_slot(state, SEEDS, state.ends[2 * SEEDS]), state.histogram
+    waiting = state.queues[first : first + len(spare)]
+    starts[:] = 0
+    for i in range(len(spare)):
+        spare[i] = waiting[i]
+        starts[256 - wide(state.nodes[spare[i]].hopeless)] += 1
+    for rank in range(256):
+        starts[rank + 1] += starts[rank]
+    for number in spare:
+        place = 255 - wide(state.nodes[number].hopeless)
+        waiting[starts[place]] = number
+        starts[place] += 1
+    for number in range(state.cursor[0].nodes):
+        state.nodes[number].hopeless = 0
 
 
 @kernel
@@ -181,7 +243,7 @@ def write_degrees(state: State, most_rows: int) -> bool:
         node = state.nodes[cursor.note]
         if node.flags & STALE:
             flags = 0 if node.flags & (MOVED | RESPONSIVE) == MOVED else UNCOUNTED
-            write_row(state, cursor.note, wide(node.named)).flags = flags
+            write_row(state, cursor.note, wide(node.named), flags)
         cursor.note += 1
     cursor.note = 0
     return True

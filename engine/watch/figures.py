@@ -63,7 +63,7 @@ class Observer:
 
     def take(self) -> Figures:
         supervisor, crew = self.supervisor, self.supervisor.crew
-        now, totals, sweep = crew.now(), crew.board.totals(), supervisor.sweep_counts()
+        now, totals, sweep = crew.now(), crew.board.totals(), supervisor.conductor.counts()
         ledger, conductor = crew.ledger.copy(), supervisor.conductor
         new = ledger["added"] - self._added_before
         self._history.append((now, totals.sum(axis=0), new.sum(axis=0)))
@@ -93,8 +93,8 @@ class Observer:
             sweep_number=conductor.sweep,
             sweeps_done=supervisor.sweeps_done,
             progress=1.0 if conductor.done else min(0.99, counts[Count.QUERIES] / max(1, counts[Count.QUERIES] + left)),
-            resting=bool(closed and conductor.done and counts[Count.RESPONSIVE]),
-            loss=conductor.governor.loss,
+            resting=bool(closed and conductor.done and counts[Count.REPLIES]),
+            loss=conductor.loss,
             rate_limit=conductor.governor.rate,
             limit=limit,
             advice=advice,

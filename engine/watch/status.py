@@ -9,9 +9,9 @@ from typing import Any
 
 from engine.counters import DROPS, Count
 from engine.procs.supervisor import Supervisor
-from engine.sweep.course import attempts_for
 from engine.watch.figures import TARGET_A_DAY, Figures
 from storage.rows import FAMILY_NAMES
+from storage.snapshots import describe
 
 LOG_SECONDS = (5, 60)  # between lines: in the first minute, and after
 log = logging.getLogger("dhtsweep")
@@ -77,27 +77,27 @@ def _live() -> Iterator[Callable[[Figures], None]]:
 
 
 def summarize(supervisor: Supervisor, now: Figures) -> dict[str, Any]:
-    """`mentioned` and `responsive` are those of the run's fullest sweep."""
-    sweep, totals = supervisor.fullest.sum(axis=0).tolist(), now.totals.sum(axis=0).tolist()
-    if supervisor.complete:
-        estimate = sweep[Count.RESPONSIVE] / (1 - now.loss ** attempts_for(now.loss))
-    else:
-        size = max(sum(course.size for course in supervisor.conductor.courses), sweep[Count.MENTIONED])
-        estimate = size * min(1, sweep[Count.RESPONSIVE] / max(1, sweep[Count.FIRST_QUERIES]) / (1 - now.loss))
+    """Node counts and the estimate are those of the run's best sweep."""
+    best, totals = supervisor.best, now.totals.sum(axis=0).tolist()
+    guess = best.estimate if best else None
     return {
-        "mentioned": sweep[Count.MENTIONED],
-        "responsive": sweep[Count.RESPONSIVE],
+        "mentioned": best.mentioned if best else 0,
+        "responsive": best.responsive if best else 0,
         "queries": totals[Count.QUERIES],
         "seconds": round(now.seconds, 2),
-        "estimated_size": round(estimate),
-        "complete": supervisor.complete,
+        "estimated_size": guess.size if guess else None,
+        "estimated_size_interval": [guess.low, guess.high] if guess else None,
+        "estimated_coverage": guess.coverage if guess else None,
+        "snapshot": best.number if best else None,
+        "complete": bool(best and best.complete),
+        "description": describe(best) if best else "No node answered.",
         "sweeps": now.sweeps_done,
         "replies": totals[Count.REPLIES],
         "timeouts": totals[Count.TIMEOUTS],
         "loss": round(now.loss, 4),
         "families": {
             name: {"mentioned": int(counts[Count.MENTIONED]), "responsive": int(counts[Count.RESPONSIVE])}
-            for name, counts in zip(FAMILY_NAMES, supervisor.fullest, strict=True)
+            for name, counts in zip(FAMILY_NAMES, supervisor.best_counts, strict=True)
         },
         "new_mentioned": int(now.new[:, 0].sum()),
         "new_responsive": int(now.new[:, 1].sum()),
@@ -108,9 +108,8 @@ def summarize(supervisor: Supervisor, now: Figures) -> dict[str, Any]:
     }
 
 
-def describe(summary: dict[str, Any]) -> str:
+def closing_words(summary: dict[str, Any]) -> str:
     return (
-        "{state} after {seconds:,.1f} s and {queries:,} queries: "
-        "{mentioned:,} nodes mentioned, {responsive:,} responsive. "
+        "{state} after {seconds:,.1f} s and {queries:,} queries. {description}\n"
         "The store has {stored_mentioned:,} nodes ({stored_responsive:,} responsive), {new_mentioned:,} of them new."
     ).format(state="Done" if summary["complete"] else "Stopped", **summary)

@@ -14,7 +14,7 @@ from storage.rows import V4
 
 MAX_CONTACTS = 32  # taken from one reply; clients send 8, 16 or 20
 _NODE = [("host", "i8"), ("low", "i8"), ("id0", "i8"), ("id1", "i8"), ("id2", "u4"), ("port", "u2")]
-CONTACT = np.dtype([*_NODE, ("votes", "u1"), ("by_wave", "u1")], align=True)  # a vote adds to the degree
+CONTACT = np.dtype([*_NODE, ("votes", "u1"), ("traits", "u1")], align=True)  # a vote adds to the degree
 REPLY = np.dtype(
     [
         *_NODE,
