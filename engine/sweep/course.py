@@ -104,7 +104,7 @@ class Course:
         if counts[Count.RESPONSIVE] >= GUIDES:
             self.orders["guides"] = 0
         self._order_start(rate)
-        self.loss = max(0.0, 1 - (1 - governor.loss) / (1 - self._slow_share))
+        self.loss = max(0.0, float(1 - (1 - governor.loss) / (1 - self._slow_share)))
         if (attempts := attempts_for(self.loss + governor.loss_error)) != self.orders["attempts"]:
             raised, self.orders["attempts"] = attempts > self.orders["attempts"], attempts
             if raised:
