@@ -8,10 +8,10 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from harness import dump, make_rows, run
 from mmdb_writer import MMDBWriter
 from netaddr import IPSet
 
-from harness import dump, make_rows, run
 from storage import churn, snapshots
 from storage.keeper import Keeper
 from storage.rows import FORGER, HAS_ID, RESPONSIVE, joined, ordered
@@ -81,7 +81,9 @@ def test_a_further_snapshot_costs_at_most_8_bytes_a_node(store):
         for _ in range(2):  # mentions, then answers
             for hosts in np.split(random.permutation(nodes), 10):
                 flags = HAS_ID | (hosts % 5 < 3)
-                keeper.add([(0, ordered(make_rows(host=hosts, id0=1, flags=flags, last_seen=NOW + count)))], NOW, snapshot)
+                keeper.add(
+                    [(0, ordered(make_rows(host=hosts, id0=1, flags=flags, last_seen=NOW + count)))], NOW, snapshot
+                )
                 keeper.maintain(NOW)
         sizes.append(keeper.size)
     assert np.diff(sizes).max() <= 8 * nodes, np.divide(sizes, nodes)
@@ -118,7 +120,7 @@ def test_filters(known, tmp_path, options, expected):
 def test_locations_stay_text(known, tmp_path):
     row = dump(tmp_path, *known, "--zone", "11")[0]
     assert [row[k] for k in ("country", "city", "asn")] == ["DE", "Köln", "AS3320"]
-    assert row["network"] == "'=cmd|\"x\",<script> [2J </svg>"
+    assert row["network"] == '\'=cmd|"x",<script> [2J </svg>'
     lines = run("dump", "--data", tmp_path, *known, "--format", "jsonl").stdout.splitlines()
     assert {json.loads(line)["network"] for line in lines} == {HOSTILE, None}
     assert "--geo" in run("dump", "--data", tmp_path, "--country", "DE").stderr
@@ -162,7 +164,11 @@ def test_the_figures_of_the_report(known, store, tmp_path):
     assert (figures["round_trips"]["p50"], figures["id_density"][0x80], figures["sybils"]["clusters"]) == (30, 1, [])
 
     ids = np.random.default_rng(0).integers(-(2**63), 2**63, 90)
-    sweep(store, {"host": np.arange(50), "id0": ids[:50]}, {"host": number("7.7.7.7"), "port": range(1, 41), "id0": ids[50:]})
+    sweep(
+        store,
+        {"host": np.arange(50), "id0": ids[:50]},
+        {"host": number("7.7.7.7"), "port": range(1, 41), "id0": ids[50:]},
+    )
     sybils = json.loads(run("report", "--data", tmp_path, "--json").stdout)["sybils"]
     assert (sybils["clusters"], sybils["after"]) == ([{"kind": "host", "at": "7.7.7.7", "nodes": 40}], 50)
 
@@ -172,9 +178,14 @@ def test_the_report_in_a_browser(known, need, tmp_path):
     assert run("report", "--data", ".", *known, cwd=tmp_path).returncode == 0
     flags = "--headless --disable-gpu --no-first-run --disable-background-networking --dump-dom".split()
     flags += [f"--user-data-dir={tmp_path}/profile", *["--no-sandbox"] * (os.geteuid() == 0)]
-    page = subprocess.run(["chromium", *flags, f"file://{tmp_path}/report.html"], capture_output=True, text=True, timeout=100)
+    page = subprocess.run(
+        ["chromium", *flags, f"file://{tmp_path}/report.html"], capture_output=True, text=True, timeout=100
+    )
     tags, texts, parser = [], [], HTMLParser()
-    parser.handle_starttag, parser.handle_data = lambda tag, attributes: tags.append((tag, dict(attributes))), texts.append
+    parser.handle_starttag, parser.handle_data = (
+        lambda tag, attributes: tags.append((tag, dict(attributes))),
+        texts.append,
+    )
     parser.feed(page.stdout)
     assert [tag for tag, _ in tags].count("svg") == 6
     assert not [tag for tag, attributes in tags if tag in ("script", "link", "img") or "src" in attributes]

@@ -7,14 +7,14 @@ import json
 import networkx
 import numpy as np
 import pytest
+from harness import dump, run, truth_of
+from rig import Rig
 
 from engine.counters import Count
 from engine.sim.population import HONEST
 from engine.sim.scenario import Scenario
 from engine.sim.server import Simulation
 from engine.sweep.seeds import ranks
-from harness import dump, run, truth_of
-from rig import Rig
 from storage.rows import RESPONSIVE, V6, converted, in_zone, selected
 from storage.zone import Zone
 from web.identity import id_clusters
@@ -95,7 +95,11 @@ def test_snapshots_diff_edges_and_sybils_from_real_crawls(launch, tmp_path):
         third = launch(network.router, "--zone", "101", "--rate", 100, "--duration", 2).finish()
 
     listed = [json.loads(line) for line in run("snapshots", "--data", crawl.data, "--json").stdout.splitlines()]
-    assert [(s["number"], s["zone"], s["complete"]) for s in listed] == [(1, "", True), (2, "", True), (3, "101", False)]
+    assert [(s["number"], s["zone"], s["complete"]) for s in listed] == [
+        (1, "", True),
+        (2, "", True),
+        (3, "101", False),
+    ]
     for summary in (first, second, third):
         assert len(dump(crawl.data, "--snapshot", summary["snapshot"])) == summary["responsive"] > 0
 
@@ -119,6 +123,8 @@ def test_snapshots_diff_edges_and_sybils_from_real_crawls(launch, tmp_path):
 def test_an_interval_spaces_the_sweeps(launch):
     crawl = launch(None, "--demo", 50, "--interval", 20, "--duration", 24)
     crawl.finish()
-    starts = [json.loads(line)["start"] for line in run("snapshots", "--data", crawl.data, "--json").stdout.splitlines()]
+    starts = [
+        json.loads(line)["start"] for line in run("snapshots", "--data", crawl.data, "--json").stdout.splitlines()
+    ]
     assert len(starts) == 2
     assert starts[1] - starts[0] >= 20

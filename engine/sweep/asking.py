@@ -157,7 +157,7 @@ def _hopelessness(gain: float) -> float:
 
 @kernel
 def set_threshold(state: State) -> None:
-    """From a sample, lower the threshold until one lap of the table can fill the wave twice over."""
+    """From a sample, set the threshold so that one lap of the table can fill the wave twice over."""
     cursor, counts = state.cursor[0], state.histogram
     samples = min(cursor.nodes, THRESHOLD_SAMPLES)
     counts[:] = 0
@@ -169,7 +169,7 @@ def set_threshold(state: State) -> None:
     while threshold < LAST_THRESHOLD and found * cursor.nodes < 2 * cursor.wave_left * samples:
         threshold += 1
         found += counts[threshold]
-    cursor.threshold = max(cursor.threshold, threshold)
+    cursor.threshold = threshold
 
 
 @inline

@@ -50,7 +50,7 @@ STANDING = np.dtype(
         ("retries", "i8"),
         ("deferred", "i8"),
         ("in_flight", "i8"),
-        ("idle", "i8"),
+        ("busy", "i8"),  # has something to send or to take in
         ("wave", "i8"),  # the last one completed
         ("exhausted", "i8"),  # that wave found nothing left to ask
         ("review", "i8"),

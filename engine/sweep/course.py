@@ -33,6 +33,7 @@ MISSED_SHARES = (0.0042, 0.007, 0.008, 0.009)
 WAVE_SHARE, SMALLEST_WAVE = 0.03, 110  # queries in a wave, as a share of the responsive nodes
 WAVE_EVIDENCE = 190  # queries needed to judge the waves
 LEAST_YIELD = 0.005  # live nodes found a query
+STRAGGLERS = 0.001  # of the responsive nodes: so few open queries, mostly to silent addresses, are not waited for
 REOPEN_SHARE = 0.02  # growth after the waves have ended, as when a retry opens a new region
 
 
@@ -94,7 +95,6 @@ class Course:
         return bool((self.board.standings[self.family]["review"] == self.orders["review"]).all())
 
     def steer(self, now: float, governor: Governor) -> None:
-        link_in_doubt, rate = governor.in_doubt, governor.rate
         standings = self.board.standings[self.family].copy()
         if self.done or (standings["sweep"] != self.orders["sweep"]).any():
             return
@@ -103,18 +103,19 @@ class Course:
         self._learn_size(counts)
         if counts[Count.RESPONSIVE] >= GUIDES:
             self.orders["guides"] = 0
-        self._order_start(rate)
+        self._order_start(governor.rate)
         self.loss = max(0.0, float(1 - (1 - governor.loss) / (1 - self._slow_share)))
         if (attempts := attempts_for(self.loss + governor.loss_error)) != self.orders["attempts"]:
             raised, self.orders["attempts"] = attempts > self.orders["attempts"], attempts
             if raised:
                 self.order_review()
-        idle = standings["idle"].all() and counts[Count.FORWARDED] == counts[Count.TAKEN] and self.reviewed()
-        idle = idle and not self.on_hold
-        if not link_in_doubt:
-            self._run_waves(now, counts, standings, idle)
-        idle = idle and not self._waving and not link_in_doubt
-        self._idle_since = min(self._idle_since, now) if idle else math.inf
+        in_transit = counts[Count.FORWARDED] != counts[Count.TAKEN] or not self.reviewed()
+        settled = not (standings["busy"].any() or in_transit or self.on_hold or governor.in_doubt)
+        open_ends = standings["in_flight"].sum() + standings["deferred"].sum()
+        if not governor.in_doubt:
+            self._run_waves(now, counts, standings, idle=settled and not open_ends)
+        finished = settled and not self._waving and open_ends <= STRAGGLERS * counts[Count.RESPONSIVE]
+        self._idle_since = min(self._idle_since, now) if finished else math.inf
         self.done = now - self._idle_since >= self._linger
 
     def _order_start(self, rate: float) -> None:
@@ -172,9 +173,7 @@ class Course:
         unheard = standings["backlog"].sum() + counts[Count.FIRST_QUERIES] - self._first_queries[0][1]
         if (standings["wave"] != self.orders["wave"]).any() or (unheard > 0.02 * counts[Count.KNOWN] and not idle):
             return
-        if not counts[Count.REPLIES] or (
-            self.orders["spreading"] and not idle and counts[Count.KNOWN] < 0.5 * self.size
-        ):
+        if not counts[Count.REPLIES] or (self.orders["spreading"] and not idle):
             self._waving = bool(counts[Count.REPLIES]) or not idle
             return
         self._known_at_wave = counts[Count.KNOWN]

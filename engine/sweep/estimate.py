@@ -95,7 +95,10 @@ def estimate(roll: Array, counts: Array, bits: int, loss: float, attempts: int |
     margin = Z * math.sqrt(variance * kept**2 + sampling)
     low = max(size - margin, answered * kept / scale)
     return Estimate(
-        round(size * scale), math.floor(low * scale), math.ceil((size + margin) * scale), round(float(answered / live), 4)
+        round(size * scale),
+        math.floor(low * scale),
+        math.ceil((size + margin) * scale),
+        round(float(answered / live), 4),
     )
 
 

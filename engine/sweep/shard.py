@@ -171,14 +171,14 @@ class Shard:
         """`occupied` says that the sender has work that the shard cannot see."""
         cursor = self._cursor
         fresh, seeds, retries, deferred = self._queued()
-        busy = self.wanted() or deferred or cursor["waiting"] or occupied or self.state.outbox_used.any()
+        busy = self.wanted() > cursor["due_deferred"] or occupied or self.state.outbox_used.any()
         self._standing[0] = (
             self.state.sweep,
             fresh + seeds,
             retries,
             deferred,
             cursor["waiting"],
-            not busy,
+            busy,
             self._wave - (cursor["wave_left"] > 0),
             cursor["exhausted"],
             self._review,
