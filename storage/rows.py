@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from storage.compiled import READ_ONLY, Array, Longs, Words, inline, kernel, wide
+from storage.machine import prefetch
 from storage.zone import Zone
 
 V4, V6 = FAMILIES = (0, 1)
@@ -96,6 +97,9 @@ def _number(rows: FrozenRows, order: Order) -> None:
 def _gather(rows: FrozenRows, order: Order, out: Rows) -> int:
     count = start = 0
     for k in range(len(order)):
+        ahead = wide(order[min(k + 24, len(order) - 1)]) & 0xFFFFFFFF
+        prefetch(rows, ahead)
+        prefetch(rows, ahead + 1)
         row = rows[wide(order[k]) & 0xFFFFFFFF]
         if count and place_of(out[start].host) != place_of(row.host):
             start = count
@@ -152,9 +156,11 @@ def recall(block: FrozenRows, rows: FrozenRows, start: int, earlier: Words, ids:
         if place > last:
             return i
         while at + 8 < len(block) and place_of(block[at + 8].host) < place:
+            prefetch(block, at + 128)
             at += 8
-        while place_of(block[at].host) < place:
-            at += 1
+        for step in (4, 2, 1):  # without branches, which would be mispredicted
+            at += step * (place_of(block[min(at + step, len(block) - 1)].host) < place)
+        at += place_of(block[at].host) < place
         for k in range(at, len(block)):
             if place_of(block[k].host) != place:
                 break

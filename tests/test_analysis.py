@@ -78,14 +78,15 @@ def test_a_further_snapshot_costs_at_most_8_bytes_a_node(store):
     nodes, random, sizes = 300_000, np.random.default_rng(0), []
     for count in range(1, 6):
         keeper, snapshot = Keeper(store, 1e9), Snapshot(count, NOW, NOW, "", "0", {}, [0])
-        for _ in range(2):  # mentions, then answers
+        for answers in (False, True):  # mentions, then answers
             for hosts in np.split(random.permutation(nodes), 10):
-                flags = HAS_ID | (hosts % 5 < 3)
+                flags = HAS_ID | (hosts % 5 < 3) * answers
                 keeper.add(
                     [(0, ordered(make_rows(host=hosts, id0=1, flags=flags, last_seen=NOW + count)))], NOW, snapshot
                 )
                 keeper.maintain(NOW)
         sizes.append(keeper.size)
+    assert sizes[0] <= 100 * nodes
     assert np.diff(sizes).max() <= 8 * nodes, np.divide(sizes, nodes)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from engine.net.addresses import Endpoint
 from engine.net.ranges import Range, parse_range
-from engine.wire.machine import shift_right
 from storage.compiled import Array, Longs, Words, inline, kernel, wide
+from storage.machine import shift_right
 from storage.rows import V4
 
 # Not globally routable, by IANA's special-purpose address registries, and multicast.

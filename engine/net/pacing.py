@@ -2,8 +2,8 @@
 
 import math
 
-from engine.wire.machine import replace_if
 from storage.compiled import Longs, kernel
+from storage.machine import replace_if
 
 BOOKING_SECONDS = 0.02  # the most of the rate that one booking takes
 LATE_SECONDS = 0.05  # a booking missed by more is given up: a stall earns no burst

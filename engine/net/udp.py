@@ -9,10 +9,10 @@ import numpy as np
 from numba import types
 
 from engine.net.shares import steer
-from engine.wire.machine import store16, store32, store64
 from engine.wire.packets import Packets, read_address, read_port, write_address, write_port
 from storage.compiled import Array, Bytes, Longs, kernel, wide
 from storage.errors import Failure
+from storage.machine import store16, store32, store64
 from storage.rows import V4
 
 DOMAINS = (socket.AF_INET, socket.AF_INET6)

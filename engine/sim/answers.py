@@ -19,9 +19,9 @@ from engine.sim.population import (
     hosts_in_use,
     trait,
 )
-from engine.wire.machine import below, mix, roll, store32, store64, swap
 from engine.wire.packets import address_size, write_address, write_port
 from storage.compiled import Array, inline, wide
+from storage.machine import below, mix, roll, store32, store64, swap
 from storage.rows import V4
 
 ROUTER = -2

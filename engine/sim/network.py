@@ -27,9 +27,9 @@ from engine.sim.population import (
 )
 from engine.sim.scenario import Scenario
 from engine.wire.krpc import FIELDS, METHOD, TARGET, TID, parse, span
-from engine.wire.machine import load64, roll, shift_right, swap
 from engine.wire.packets import Packets
 from storage.compiled import Array, Bytes, Longs, Words, inline, kernel
+from storage.machine import load64, roll, shift_right, swap
 
 WHEEL_MS = 8192
 MAX_WAITING = 1 << 22  # queries on their way; more are lost

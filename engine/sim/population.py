@@ -6,8 +6,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from engine.sim.scenario import Scenario
-from engine.wire.machine import below, leading_zeros, mix
 from storage.compiled import Array, Bytes, Longs, Words, inline, kernel, wide
+from storage.machine import below, leading_zeros, mix
 from storage.rows import V4
 
 SILENT, HONEST, POLLUTER, BROKEN = range(4)

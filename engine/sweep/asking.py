@@ -12,7 +12,7 @@ import numpy as np
 from engine.counters import Count
 from engine.net.gate import permits
 from engine.sweep.board import COHORT_MS, COHORTS, PROBES, SENT
-from engine.sweep.idspace import NEAR_LEVELS, aim, choose, far_target, release_claim, warm_summaries
+from engine.sweep.idspace import NEAR_LEVELS, aim, choose, far_target, release_claim, warm_claim, warm_summaries
 from engine.sweep.state import (
     ANSWERED_IN_QUEUE,
     DEFERRED,
@@ -36,10 +36,10 @@ from engine.sweep.state import (
 )
 from engine.sweep.table import LOOKAHEAD, account_of, low_of, warm_node
 from engine.wire.bencoding import find_node
-from engine.wire.machine import below, prefetch, roll, store32, store64, swap
 from engine.wire.packets import Packets, make_packets
 from engine.wire.tid import SERIALS, make_tid, query_hash, target_of
 from storage.compiled import Longs, inline, kernel, wide
+from storage.machine import below, prefetch, roll, store32, store64, swap
 from storage.rows import FORGER, RESPONSIVE, ROUTER
 
 HOST_BURST, HOST_REST_MS = 8, 10_250  # at most 8 queries to one host in any 10 s, with room for jitter
@@ -351,6 +351,7 @@ def expire(state: State, now: int) -> None:
         if since(now, flight.sent) < state.orders[0].timeout:
             break
         warm_node(state, wide(state.flights[cursor.flights_out + 2 * LOOKAHEAD & mask].node))
+        warm_claim(state, state.nodes[state.flights[cursor.flights_out + LOOKAHEAD & mask].node])
         cursor.flights_out += 1
         node = state.nodes[flight.node]
         if node.flags & WAITING and node.sent == flight.sent:

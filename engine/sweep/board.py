@@ -10,7 +10,7 @@ from engine.memory import private, shared
 from storage.compiled import Array, Bytes, Longs
 from storage.rows import FAMILIES
 
-MIN_DEPTH, MAX_DEPTH = 8, 27  # the map has 2**depth cells, of a quarter to half a node each
+MIN_DEPTH, MAX_DEPTH = 8, 27  # the map has 2**depth cells, of about half a node each
 _BLOCKS = 2 << MAX_DEPTH - 3
 BINS, BINS_AN_OCTAVE = 132, 4  # of the logarithmic histograms
 ROLL_HEAD, ROLL_BINS = 16, 4096

@@ -145,7 +145,7 @@ class Course:
         self.size = max(
             2 ** (32 - bits) / spacing / BEST_VIEW, min(counts[Count.MENTIONED], 4 * counts[Count.RESPONSIVE]), 1
         )
-        wanted = min(max(math.log2(self.size) + bits + 1.5, MIN_DEPTH), MAX_DEPTH)
+        wanted = min(max(math.log2(self.size) + bits + 1.1, MIN_DEPTH), MAX_DEPTH)
         depth = int(orders["depth"])
         # A new depth starts with an empty map, so it has to be clearly better.
         if abs(wanted - depth) > (0.5 if orders["spreading"] else 1.0):

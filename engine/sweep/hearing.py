@@ -25,10 +25,10 @@ from engine.sweep.state import (
     since,
 )
 from engine.sweep.table import FrozenContacts, account_of, find, inside, top_of, warm, write_sighting
-from engine.wire.machine import swap
 from engine.wire.replies import REPLY
 from engine.wire.tid import target_of
 from storage.compiled import READ_ONLY, Array, inline, kernel, wide
+from storage.machine import swap
 from storage.rows import FORGER, NO_RTT, RESPONSIVE, ROUTER, same_node
 
 FORGED_BITS = -1 << 8  # no honest ID shares its first 56 bits with a random target, or with ours
@@ -162,8 +162,8 @@ def hear(
     """The journal and each part of the outbox must have room for all of it."""
     end = 0
     for i in range(len(replies)):
-        warm(state, replies, i)
-        coming = replies[min(i + 3, len(replies) - 1)]
+        warm(state, replies, i, True)
+        coming = replies[min(i + 6, len(replies) - 1)]
         warm_cells(state, wide(state.nodes[max(0, find(state, coming.host, coming.low, coming.port))].target))
         reply = replies[i]
         start, end = end, end + max(reply.contacts, 0)

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from engine.counters import Count
+from engine.sweep.board import MAX_DEPTH
 from engine.sweep.state import ASKED_OWN, CLUSTERED, MAX_ANSWERS, State
 from engine.sweep.table import inside, top_of
-from engine.wire.machine import below, count_ones, prefetch, roll
 from storage.compiled import Array, inline, wide
+from storage.machine import below, count_ones, prefetch, roll
 
 EVIDENCE_UNIT = 1 / 16
 MISSED = np.exp(-EVIDENCE_UNIT * np.arange(256))
@@ -179,6 +180,12 @@ def far_target(state: State, node: Any, random: int) -> int:
 
 
 @inline
+def _beside(node: Any, depth: int, random: int) -> int:
+    """A target in the next cell. Any closer, and a true cluster would look like forged neighbours."""
+    return wide(node.id) ^ (1 << 32 - depth | random & (1 << 32 - depth) - 1)
+
+
+@inline
 def choose(state: State, node: Any) -> tuple[int, int, float]:
     """The target with the most unknown nodes that `node` may know, its level, and their number."""
     orders, needs, random = state.orders[0], state.needs, roll(state.dice)
@@ -186,10 +193,10 @@ def choose(state: State, node: Any) -> tuple[int, int, float]:
     if not inside(state, wide(node.id)):
         return far_target(state, node, random), NEAR_LEVELS, 1.0 if orders.guides and node.answers < 3 else 0.0
     if node.fame & CLUSTERED and depth and not node.answers:  # only its own neighbours can list a Sybil cluster
-        return wide(node.id) ^ (1 << 29 - depth | random & (1 << 29 - depth) - 1), NEAR_LEVELS, 8.0
+        return _beside(node, depth, random), NEAR_LEVELS, 8.0
     if orders.spreading or not depth:
         if not node.answers and below(random >> 32, 1024) < 1024 * orders.own_share:
-            return wide(node.id) ^ random & 15, OWN, 8.0
+            return _beside(node, depth or MAX_DEPTH, random), OWN, 8.0
         return far_target(state, node, random), NEAR_LEVELS, 8.0
     earlier, home = recall_answers(state, node), _block(depth, wide(node.id))
     _weigh_levels(state, depth, home, earlier)
@@ -257,6 +264,12 @@ def aim(state: State, node: Any, target: int, level: int) -> None:
     if level < NEAR_LEVELS and state.orders[0].depth:
         node.claim = state.orders[0].depth << 3 | max(level, 1 + (state.orders[0].ball > 3))
         _claim(state, node, 1)
+
+
+@inline
+def warm_claim(state: State, node: Any) -> None:
+    if node.claim:
+        prefetch(state.atlas.summaries, _block(node.claim >> 3, wide(node.target)))
 
 
 @inline

@@ -41,8 +41,9 @@ NODE = np.dtype(
         ("port", "u2"),
         ("flags", "u2"),
         ("degree", "u2"),
-        ("pending", "u2"),  # a bit for each serial that may still be answered
-        ("named", "u4"),  # when it was last mentioned, in seconds
+        ("fame", "u1"),
+        ("strikes", "u1"),
+        ("named", "u4"),  # when it was last mentioned, in seconds; a mention touches nothing below
         ("id", "u4"),  # this and `target` are top 32 bits
         ("target", "u4"),
         ("sent", "u4"),
@@ -50,12 +51,11 @@ NODE = np.dtype(
         ("host_sent", "u4"),  # the host's account: last send, sends since a rest, and since a new node answered
         ("host_burst", "u1"),
         ("host_misses", "u1"),
+        ("pending", "u2"),  # a bit for each serial that may still be answered
         ("serial", "u1"),
-        ("strikes", "u1"),
         ("answers", "u1"),
         ("hopeless", "u1"),  # -8 log2 of the most that another query could still find
         ("claim", "u1"),  # the depth and the level of its query in flight
-        ("fame", "u1"),
     ]
 )
 # The part of the ID space that a reply spoke for: every ID within `radius` of `target`.

@@ -24,14 +24,14 @@ from engine.sweep.state import (
     push,
     queue_slot,
 )
-from engine.wire.machine import leading_zeros, mix, prefetch, shift_right, swap32
 from engine.wire.replies import CONTACT
 from storage.census import PERIOD
 from storage.compiled import READ_ONLY, Array, Bytes, Longs, Words, inline, kernel, wide
+from storage.machine import leading_zeros, mix, prefetch, shift_right, swap32
 from storage.rows import FAME_SHIFT, HAS_ID, MAX_DEGREE, NO_RTT, RESPONSIVE, ROUTER, UNCOUNTED, V4, WideRows
 
 MAX_PER_HOST = 128  # nodes on one IPv4 address or in one IPv6 /64
-LOOKAHEAD = 8  # items between asking for a cache line and using it
+LOOKAHEAD = 16  # items between asking for a cache line and using it
 FrozenContacts = Annotated[Array, CONTACT, READ_ONLY]
 
 
@@ -69,7 +69,7 @@ def warm_node(state: State, number: int) -> None:
 
 
 @inline
-def warm(state: State, items: Array, at: int) -> None:
+def warm(state: State, items: Array, at: int, whole: bool) -> None:
     """Fetch the index slot of a host well ahead, and the node in the slot of a nearer one."""
     if at + 2 * LOOKAHEAD < len(items):
         prefetch(state.slots, _home(state.slots, _tag(state, items[at + 2 * LOOKAHEAD].host)))
@@ -79,8 +79,9 @@ def warm(state: State, items: Array, at: int) -> None:
         while state.slots[slot] and shift_right(state.slots[slot], 32) != tag:
             slot = slot + 1 & len(state.slots) - 1
         entry = state.slots[slot]
-        if entry:
-            warm_node(state, (entry & 0xFFFFFFFF) - 1)
+        number = max(0, (entry & 0xFFFFFFFF) - 1)
+        prefetch(state.nodes, number)
+        prefetch(state.nodes, number + (whole or number & 3 == 1))  # one head in four crosses a line
 
 
 @inline
@@ -174,7 +175,7 @@ def _take_guide(state: State, address: Any) -> None:
 @kernel
 def take_contacts(state: State, contacts: FrozenContacts, wall: int) -> None:
     for i in range(len(contacts)):
-        warm(state, contacts, i)
+        warm(state, contacts, i, False)
         if not inside(state, top_of(contacts[i])):
             _take_guide(state, contacts[i])
             continue
@@ -197,7 +198,7 @@ def take_contacts(state: State, contacts: FrozenContacts, wall: int) -> None:
 def plant(state: State, seeds: WideRows, ranks: Bytes, sender: int) -> None:
     """Queue a sender's share of stored nodes or routers. They count only once they are named or answer."""
     for i in range(len(seeds)):
-        warm(state, seeds, i)
+        warm(state, seeds, i, False)
         if owner_of(seeds[i].host, len(state.outbox_used)) != sender:
             continue
         router = seeds[i].flags & ROUTER

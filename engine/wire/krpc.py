@@ -4,8 +4,8 @@ It checks that the whole datagram is well-formed bencode and notes where the kno
 Every step checks the remaining length and moves forward.
 """
 
-from engine.wire.machine import leading_zeros
 from storage.compiled import Array, inline
+from storage.machine import leading_zeros
 
 MAX_DEPTH = 32
 FIELDS = 9

@@ -4,8 +4,8 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from engine.wire.machine import load16, load32, load64, store16, store32, store64, swap, swap16, swap32
 from storage.compiled import Array, Bytes, inline
+from storage.machine import load16, load32, load64, store16, store32, store64, swap, swap16, swap32
 from storage.rows import V4
 
 RECEIVE_SLOT = 2048 + 64  # past the largest reply; not a power of two, which would crowd the cache

@@ -6,10 +6,10 @@ import numpy as np
 
 from engine.counters import Count
 from engine.wire.krpc import FIELDS, ID, KIND, NODES, NODES6, SEEN_AS, TID, VERSION, parse, span
-from engine.wire.machine import load32, load64
 from engine.wire.packets import Packets, address_size, read_address, read_port
 from engine.wire.tid import asked_port, query_hash, serial_of
 from storage.compiled import Array, Longs, inline, kernel
+from storage.machine import load32, load64
 from storage.rows import V4
 
 MAX_CONTACTS = 32  # taken from one reply; clients send 8, 16 or 20

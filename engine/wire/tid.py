@@ -6,8 +6,8 @@ a reply from another port still names the node that was asked. The sender then r
 query to be unanswered.
 """
 
-from engine.wire.machine import mix, shift_right
 from storage.compiled import Array, inline
+from storage.machine import mix, shift_right
 
 SERIALS = 16
 
