@@ -33,7 +33,7 @@ def test_a_zone_is_swept_and_little_else(zone, senders):
 
 
 def test_an_empty_zone_ends():
-    rig = Rig(Scenario(nodes=5000), zone="1" * 24).run()
+    rig = Rig(Scenario(nodes=5000, polluters=0), zone="1" * 24).run()
     assert (rig.count(Count.RESPONSIVE), rig.estimate().size) == (0, 0)
 
 

@@ -7,6 +7,8 @@ from rig import Rig
 from engine.net.host import ceiling
 from engine.net.pacing import Pacer
 from engine.sim.scenario import Scenario
+from engine.sweep.board import BINS
+from engine.sweep.queueing import QueueWatch
 
 
 def busiest_second(times):
@@ -73,3 +75,19 @@ def test_loss_that_is_not_ours_does_not_hold_the_rate_down():
     rig = Rig(Scenario(nodes=100_000, loss=0.35), rate=10_000, step=0.01).run()
     assert rig.coverage >= 0.98
     assert rig.now - rig.started < 2 * rig.network.score()["queries"] / 10_000 + 30
+
+
+@pytest.mark.parametrize("rate", [2000, 300_000])
+def test_a_deep_queue_is_kept_short_and_busy(rate):
+    capacity, queue, queries, rtts = 0.6 * rate, 0.0, 0, np.zeros(BINS, np.int64)
+    watch, random, waits = QueueWatch(0, rtts.copy()), np.random.default_rng(1), []
+    for tick in range(1, 1200):
+        sent = int(min(rate, watch.limit) / 20)
+        served = min(queue + sent, capacity / 20)
+        queue, queries = queue + sent - served, queries + sent
+        trips = random.lognormal(np.log(100), 0.7, int(served / 2)) + 1000 * queue / capacity
+        rtts += np.bincount((4 * np.log2(trips)).astype(int), minlength=BINS)
+        watch.watch(tick / 20, queries, rtts.copy())
+        waits.append(queue / capacity)
+    assert max(waits[200:]) < 0.6
+    assert queries > 0.9 * 60 * capacity

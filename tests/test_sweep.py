@@ -16,7 +16,7 @@ from storage.rows import RESPONSIVE
 
 @pytest.mark.parametrize("condition", CONDITIONS)
 def test_a_sweep_is_complete_and_thrifty(condition):
-    rig = Rig(Scenario(nodes=60_000, seed=5, **CONDITIONS[condition])).run()
+    rig = Rig(Scenario(nodes=200_000 if condition == "default" else 60_000, seed=5, **CONDITIONS[condition])).run()
     assert rig.coverage >= (0.995 if condition == "default" else 0.99)
     assert rig.queries_a_node <= (1.8 if condition == "default" else 3)
     score = rig.network.score()

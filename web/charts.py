@@ -39,7 +39,7 @@ def draw(figures: dict[str, Any]) -> dict[str, str]:
                 axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=3, maxticks=7))  # type: ignore[no-untyped-call]
                 axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))  # type: ignore[no-untyped-call]
             if axes.get_legend_handles_labels()[0]:
-                axes.legend()
+                figure.legend(loc="outside upper center", ncols=3)
             axes.set_ylim(bottom=0)
             figure.savefig(
                 text := io.StringIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import shlex
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,7 +14,9 @@ from engine.bench.measure import measure
 from engine.bench.sweeps import CRAWLER, MARKS, Result, own_command, score, time_command
 from engine.sim.scenario import MAX_NODES, MIN_NODES, Scenario
 from engine.sim.server import Simulation
+from storage.store import FILE_NAME
 
+READERS = (("dump", "csv"), ("dump", "jsonl"), ("dump", "parquet"), ("report", "html"))
 CONDITIONS: dict[str, dict[str, float]] = {
     "default": {},
     "silent": {"silent": 0.6},
@@ -36,6 +39,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--peer-until", type=float, default=0.995, help="interrupt a peer at this coverage")
     parser.add_argument("--timeout", type=float, default=300, help="interrupt any run after this many seconds")
     parser.add_argument("--read", action="store_true", help="also time the commands that read each store")
+    parser.add_argument("--again", action="store_true", help="sweep again after churn: ranked, unranked and cold")
     parser.add_argument("--plot", type=Path, help="draw coverage against queries and time in this image")
     parser.add_argument("--json", action="store_true", help="print one JSON object a run")
     options = parser.parse_args(arguments)
@@ -54,10 +58,17 @@ def _runs(options: argparse.Namespace, condition: str, scenario: Scenario) -> It
                 command = own_command(Path(folder), procs)
                 ours = score(f"dhtsweep --procs {procs}, {label}", command, network, scenario, options.timeout)
             yield ours
-            for form in ("csv", "jsonl", "parquet") if options.read else ():
+            for verb, form in READERS if options.read else ():
                 rows = round(1e6 * ours.figures["store_mb"] / ours.figures["bytes_a_node"])
-                command = ["dump", "--data", folder, "-o", f"{folder}/nodes.{form}"]
-                yield time_command(f"dump {form}, {label}", command, rows, options.timeout)
+                command = [verb, "--data", folder, "-o", f"{folder}/out.{form}"]
+                yield time_command(f"{verb} {form}, {label}", command, rows, options.timeout)
+            for start in ("ranked", "unranked", "cold") if options.again else ():
+                with tempfile.TemporaryDirectory() as copy, Simulation(dataclasses.replace(scenario, epoch=1)) as later:
+                    shutil.copy(Path(folder, FILE_NAME), copy)
+                    command = own_command(Path(copy), procs, "--start", start)
+                    yield score(
+                        f"dhtsweep --start {start}, {label}, after churn", command, later, scenario, options.timeout
+                    )
     for command in map(shlex.split, options.peer):
         with Simulation(scenario) as network:
             name = f"{Path(command[0]).name}, {label}"

@@ -1,6 +1,7 @@
 """A receiver: reads its sockets, checks and parses the replies, and passes them to their senders."""
 
 import contextlib
+import math
 import select
 import socket
 import time
@@ -16,9 +17,9 @@ from engine.wire.packets import make_packets
 from engine.wire.replies import gather, make_harvest
 
 RECEIVE_BATCH = 256
-PIPE_MESSAGES = 64
+PIPE_MESSAGES = 16
 # Seconds between rounds. Fuller batches cost less a reply; short rests keep round trips exact.
-SHORTEST_REST, REST_A_REPLY, LONGEST_REST = 0.001, 0.0002, 0.01
+SHORTEST_REST, LONGEST_REST = 0.0005, 0.02
 BUFFER_BYTES_A_SECOND = 1e9  # at the highest rates; a rest must not let a small buffer overflow
 
 
@@ -57,4 +58,4 @@ def run_receiver(crew: Crew, index: int) -> None:
                 counts[outcome] += replies
                 handed += replies
         if not behind:
-            time.sleep(min(rest, SHORTEST_REST + REST_A_REPLY * handed))
+            time.sleep(min(rest, SHORTEST_REST * math.sqrt(1 + handed)))

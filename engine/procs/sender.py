@@ -25,7 +25,7 @@ from storage.store import Store
 FLUSH_SECONDS = 3.0  # the commit follows within the promised five
 WRITER_PATIENCE = 5.0  # seconds without a commit before sending stops
 DEGREES_A_FLUSH = 512  # keeps degrees current in a slow sweep; a fast one writes them at its end
-PIPE_MESSAGES = 64
+PIPE_MESSAGES = 16
 IDLE_MS = 50
 RECENT_SNAPSHOTS = 100
 TOP_RATE = 500_000.0  # stands in for `max` when judging how long a backlog lasts
@@ -128,7 +128,7 @@ class Sender:
     def _hear(self) -> bool:
         """Take in what has arrived; False if more is waiting."""
         wall = int(time.time())
-        for _ in range(PIPE_MESSAGES):
+        for _ in range(PIPE_MESSAGES * self.crew.senders):
             if self._journal_full():
                 return False
             if (message := unpack(self.inbox)) is None:

@@ -36,6 +36,7 @@ SILENCE_SECONDS = 8.5  # with a slow resolver, still inside 15 s of the launch
 OUTAGE_SECONDS = 120.0  # without a reply, before --once gives up
 LONGEST_RETRY = 300.0  # between sweeps that nobody answers
 LATE_REPLIES, DEGREES_UNTIL, LAST_COMMIT = 1.0, 2.8, 4.3  # seconds after being told to stop
+LONG_BACKLOG = 500_000
 CLOCK_JUMP = 60.0
 log = logging.getLogger("dhtsweep")
 
@@ -147,7 +148,8 @@ class Supervisor:
         """Run the open sweep to its end; False if nobody answered."""
         answered = False
         while not self.conductor.done and not self._broken and not self._stopping():
-            self._tick()
+            # With a long backlog there is little to decide.
+            self._tick(TICK * (2 if self.crew.board.standings["backlog"].sum() > LONG_BACKLOG else 1))
             self._consider_routers()
             self.conductor.steer(self.crew.now())
             self.control["rate"], self.control["probing"] = (

@@ -8,6 +8,7 @@ from engine.counters import Count
 from engine.sweep.board import COHORT_MS, COHORTS, Board
 from engine.sweep.course import RIPE, Course, Plan
 from engine.sweep.governor import Governor, Spell
+from engine.sweep.queueing import QueueWatch
 from storage.compiled import Array
 
 WHOLE_NETWORK = Plan()
@@ -23,6 +24,7 @@ class Conductor:
         self.courses: list[Course] = []
         self.sweep = 0
         self._cohort = 0
+        self._queue = QueueWatch(0.0, board.rtts.sum(axis=(0, 1)))
         self._counted = np.zeros((COHORTS, 3), np.int64)
         self._checked_at, self._checked = 0.0, board.totals().sum(axis=0)
 
@@ -48,12 +50,14 @@ class Conductor:
     def steer(self, now: float) -> None:
         self._judge_link(now)
         self._judge_sockets(now)
+        self._queue.watch(now, int(self.board.totals()[:, Count.QUERIES].sum()), self.board.rtts.sum(axis=(0, 1)))
+        self.governor.queue_limit = self._queue.limit
         for course in self.courses:
             course.steer(now, self.governor)
 
     def _judge_link(self, now: float) -> None:
         timeouts = [course.orders["timeout"] for course in self.courses if course.size] or [math.inf]
-        ripe = int(1000 * now - RIPE * min(max(timeouts), 8000)) // COHORT_MS
+        ripe = int(1000 * (now - self._queue.worst_delay) - RIPE * min(max(timeouts), 8000)) // COHORT_MS
         for cohort in range(max(self._cohort, ripe - COHORTS // 2), ripe):
             totals = self.board.cohorts[:, cohort % COHORTS].sum(axis=0)
             # A slot is used again every 102 s, so what it gained after its turn is cleared half-way.

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 FLOOR = 20.0  # queries a second, enough to notice that the link is back
 GOOD_PROBES, BAD_PROBES, BLACKOUT_PROBES = 80, 50, 16  # the fewest that end a spell
+EARLY_SHARE, EARLY_QUERIES = 0.02, 100_000  # more probes at first, so that a small sweep learns its loss too
 MARGIN = 0.05  # of loss above the usual, that a spell may have
 TOLERATED, TOLERATED_SECONDS = 0.08, 900.0  # more than this counts as usual only after a trial, and for a while
 RUINOUS = 0.2  # loss under which more attempts make up for a bad spell
@@ -52,7 +53,8 @@ class _Average:
 class Governor:
     def __init__(self, ceiling: float) -> None:
         self.ceiling = ceiling
-        self.cause = ""  # why the rate is under the ceiling
+        self.queue_limit = math.inf
+        self._cause = ""
         self.in_doubt = False  # the last spell was ruinous, so silence proves nothing
         self.blackout_since = math.inf
         self._limit = self._before_blackout = math.inf
@@ -64,7 +66,12 @@ class Governor:
 
     @property
     def rate(self) -> float:
-        return min(self.ceiling, self._limit)
+        return min(self.ceiling, self._limit, max(self.queue_limit, FLOOR))
+
+    @property
+    def cause(self) -> str:
+        """Why the rate is under the ceiling, if it is."""
+        return "round trips are growing" if self.queue_limit < min(self.ceiling, self._limit) else self._cause
 
     @property
     def loss(self) -> float:
@@ -87,7 +94,7 @@ class Governor:
         spell = self._spell = self._spell or replace(cohort, sent=0, probes=0, lost=0)
         rate = cohort.sent / (cohort.end - cohort.start)
         # A wave is all probes. It must not outweigh the rest of the sweep.
-        weight = min(1.0, (2 * probe_share(rate) * cohort.sent + 2) / max(cohort.probes, 1))
+        weight = min(1.0, (max(2 * probe_share(rate), EARLY_SHARE) * cohort.sent + 2) / max(cohort.probes, 1))
         spell.end, spell.sent, spell.peak = cohort.end, spell.sent + cohort.sent, max(spell.peak, rate)
         spell.probes, spell.lost = spell.probes + weight * cohort.probes, spell.lost + weight * cohort.lost
         return min(filter(None, (self._conclude(now, spell), distrusted)), default=None)
@@ -109,7 +116,7 @@ class Governor:
         self._spell = None
         if back:
             self.blackout_since = math.inf
-            self._set(now, self._before_blackout / 2, self.cause)
+            self._set(now, self._before_blackout / 2, self._cause)
             self._raises = len(RAISES) // 2
             return spell.start
         if blackout:
@@ -155,8 +162,8 @@ class Governor:
             if self._raises > 2:
                 self._bad.clear()
             unused = limit > 4 * spell.peak + 1000
-            self._set(now, math.inf if unused or limit >= self.ceiling else limit, self.cause)
+            self._set(now, math.inf if unused or limit >= self.ceiling else limit, self._cause)
 
     def _set(self, now: float, limit: float, cause: str) -> None:
         self._limit, self._changed_at = max(limit, FLOOR), now
-        self.cause = cause if self._limit < self.ceiling else ""
+        self._cause = cause if self._limit < self.ceiling else ""

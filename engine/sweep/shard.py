@@ -11,7 +11,7 @@ from engine.net.gate import Gate
 from engine.sweep.asking import SCOUTS, ask, expire, make_queries, review, set_threshold
 from engine.sweep.board import Board
 from engine.sweep.estimate import call_roll
-from engine.sweep.governor import probe_share
+from engine.sweep.governor import EARLY_QUERIES, EARLY_SHARE, probe_share
 from engine.sweep.hearing import hear
 from engine.sweep.idspace import NEAR_BLOCKS, NEAR_LEVELS, SCRATCH
 from engine.sweep.state import ANSWER, CURSOR, DEFERRED, FLIGHT, NODE, QUEUES, SEEDS, State
@@ -23,11 +23,12 @@ from storage.snapshots import EDGE
 
 MAX_NODES = 1 << 26  # in one sweep of one family; further addresses are counted and dropped
 MAX_IN_FLIGHT = 1 << 21
-SEND_BATCH = 2048
-MAX_REPLIES = 1024  # in one call of `hear`
+SEND_BATCH = 4096
+MAX_REPLIES = 3072  # in one call of `hear`
 MAX_NEWS = MAX_REPLIES * (1 + MAX_CONTACTS)  # rows or contacts that one call can bring
 FORWARD_BATCH = 4096
 FLUSH_ROWS = 1 << 18, 3 << 18  # for all senders together: a large sweep flushes in larger pieces
+LEAST_FLUSH_ROWS = 1 << 15  # for each sender
 JOURNAL_ROWS = 1 << 20
 PREPARED_NODES, PREPARE_STEP = 1 << 20, 1 << 15
 RECENT = 4096
@@ -50,8 +51,8 @@ class Shard:
     def __init__(self, board: Board, family: int, sender: int, gate: Gate, node_id: bytes) -> None:
         self.family, self.sender = family, sender
         self.queries = make_queries(SEND_BATCH, family, node_id)
-        self._flush_rows = [max(rows // board.senders, MAX_NEWS) for rows in FLUSH_ROWS]
-        self.journal_limit = max(JOURNAL_ROWS // board.senders, 2 * MAX_NEWS)
+        self._flush_rows = [max(rows // board.senders, LEAST_FLUSH_ROWS) for rows in FLUSH_ROWS]
+        self.journal_limit = max(JOURNAL_ROWS // board.senders, 2 * LEAST_FLUSH_ROWS)
         self._own_id = int.from_bytes(node_id[:8], signed=True)
         self._standing = board.standings[family, sender : sender + 1]
         self._roll = board.rolls[family, sender]
@@ -164,7 +165,9 @@ class Shard:
 
     def ask(self, now: int, budget: int, rate: float) -> int:
         """Fill the first packets of `queries`, and return their number."""
-        probes, self._probe_credit = divmod(self._probe_credit + budget * probe_share(rate), 1)
+        early = self._cursor["flights_in"] * len(self.state.outbox_used) < EARLY_QUERIES
+        share = max(probe_share(rate), EARLY_SHARE * early)
+        probes, self._probe_credit = divmod(self._probe_credit + budget * share, 1)
         return ask(self.state, now, budget, int(probes) if self.wanted() else budget, self._picks, self.queries)
 
     def report(self, occupied: bool) -> None:
