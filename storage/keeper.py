@@ -33,6 +33,7 @@ Chunk = tuple[int, Array]  # a family, and ordered rows
 class Keeper:
     def __init__(self, store: Store, expire_seconds: float, quota: int = 0) -> None:
         self.store, self.expire_seconds, self.quota = store, expire_seconds, quota
+        self.hurried = False  # let the file grow sooner than keep a commit waiting
         self._merging: dict[int, tuple[list[int], int]] = {}  # by family: the runs, and the next place
         self._size_unpinned = self.size
 
@@ -63,7 +64,7 @@ class Keeper:
                 meta.snapshots = snapshot.number
 
         self._check_space(sum(rows.nbytes for _, rows in (*chunks, *edges)))
-        deadline = time.monotonic() + MAKE_ROOM_SECONDS
+        deadline = time.monotonic() + (0 if self.hurried else MAKE_ROOM_SECONDS)
         for family in FAMILIES:
             incoming = sum(len(rows) for found, rows in chunks if found == family)
             while _overfull(self.store.meta(), family, incoming) and time.monotonic() < deadline:

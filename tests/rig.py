@@ -28,6 +28,7 @@ class Rig:
     def __init__(self, scenario, rate=200_000, senders=1, exclude=(), step=0.005, record=False, zone=""):
         self.network, self.family = Network(scenario, FIRST_PORT), scenario.family
         self.board = Board(senders)
+        self.board.secret[:] = scenario.seed
         self.conductor = Conductor(self.board, [self.family], rate)
         allow = [parse_range("fd00::/8")]
         self.gate = build_gates(not self.family, allow, map(parse_range, exclude))[self.family]
@@ -47,6 +48,7 @@ class Rig:
         self.started, self.pieces = self.now, []
         self.shards = [Shard(self.board, self.family, i, self.gate, NODE_ID) for i in range(self.board.senders)]
         for shard in self.shards:
+            shard.state.dice[:] = 1000 * self.network.scenario.seed + shard.sender
             shard.plant(router_rows([self.network.router]))
 
     def owner(self, host):

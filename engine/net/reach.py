@@ -33,7 +33,10 @@ class Reach:
         self.resolved = {name: endpoints or self.resolved[name] for name, endpoints in found.items()}
 
     def read_exclusions(self, entries: tuple[str, ...]) -> None:
-        self.gates = build_gates(self.loopback, map(parse_range, self.settings.allow), read_ranges(entries))
+        ranges = list(read_ranges(entries))
+        self.gates = build_gates(self.loopback, map(parse_range, self.settings.allow), ranges)
+        if entries:
+            log.info("Ranges excluded: %s.", f"{len(ranges):,}")
 
     def silence_cause(self, send_error: str) -> str:
         """The likely reason why nobody answers."""

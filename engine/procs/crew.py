@@ -27,6 +27,7 @@ CONTROL = np.dtype(
         ("sending", "i8"),
         ("closing", "i8"),  # the last sweep whose rows are to be written out
         ("concluded", "i8"),  # the last sweep whose snapshot record is final
+        ("hurry", "i8"),  # the crawl is stopping
         ("degrees_until", "f8"),  # on the way out, when to stop writing degrees
         ("rate", "f8"),
         ("probing", "i8"),  # send probes even with nothing else to send

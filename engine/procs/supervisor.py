@@ -35,7 +35,7 @@ SEED_PATIENCE, ENOUGH_SEEDS = 2.0, 50  # with fewer answers by then, the routers
 SILENCE_SECONDS = 8.5  # with a slow resolver, still inside 15 s of the launch
 OUTAGE_SECONDS = 120.0  # without a reply, before --once gives up
 LONGEST_RETRY = 300.0  # between sweeps that nobody answers
-LATE_REPLIES, DEGREES_UNTIL, LAST_COMMIT = 1.0, 2.8, 4.3  # seconds after being told to stop
+LATE_REPLIES, DEGREES_UNTIL, LAST_COMMIT = 1.0, 2.5, 4.3  # seconds after being told to stop
 LONG_BACKLOG = 500_000
 CLOCK_JUMP = 60.0
 log = logging.getLogger("dhtsweep")
@@ -188,7 +188,7 @@ class Supervisor:
 
     def _await_store(self, ready: Callable[[], bool]) -> None:
         while not ready():
-            self.control["degrees_until"] = self._stop_at + DEGREES_UNTIL
+            self.control["degrees_until"], self.control["hurry"] = self._stop_at + DEGREES_UNTIL, self._stopping()
             if self.crew.now() > self._stop_at + LAST_COMMIT:
                 unwritten = self.crew.desks["unwritten"].sum()
                 raise Failure(f"the store did not take the last {unwritten:,} rows in time. Earlier data is intact.")

@@ -62,6 +62,7 @@ def run_writer(crew: Crew) -> None:
             log.warning("Process %d holds the store open and makes it grow. The crawl waits until it lets go.", reader)
             while keeper.stuck_reader():
                 time.sleep(0.5)
+        keeper.hurried = bool(crew.control["hurry"])
         try:
             if inbox.poll(0 if busy else IDLE_MS):
                 _commit(crew, keeper, inbox, generation)

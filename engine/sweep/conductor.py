@@ -24,7 +24,7 @@ class Conductor:
         self.courses: list[Course] = []
         self.sweep = 0
         self._cohort = 0
-        self._queue = QueueWatch(0.0, board.rtts.sum(axis=(0, 1)))
+        self._queue = QueueWatch(0.0, board.rtts.sum(axis=(0, 1)), flat_out=ceiling == math.inf)
         self._counted = np.zeros((COHORTS, 3), np.int64)
         self._checked_at, self._checked = 0.0, board.totals().sum(axis=0)
 

@@ -10,12 +10,13 @@ from storage.compiled import Array
 
 WINDOW_SECONDS, WINDOW_REPLIES = 0.25, 300
 TARGET_SECONDS = 0.1  # of queueing, beside twice the quick round trip itself
+FLAT_OUT_SECONDS = 0.7  # at `max`, a queue that never runs empty matters more than exact round trips
 FUTILE_SHARE = 0.3  # of the rate; if the delay outlasts such a cut, the path itself has changed
 
 
 class QueueWatch:
-    def __init__(self, now: float, rtts: Array) -> None:
-        self.limit = math.inf
+    def __init__(self, now: float, rtts: Array, flat_out: bool = False) -> None:
+        self.limit, self._slack = math.inf, FLAT_OUT_SECONDS if flat_out else TARGET_SECONDS
         self._base = self._first_rate = math.inf
         self.worst_delay = self._delay = 0.0  # the worst of the last seconds, and the latest
         self._start = now, 0, rtts
@@ -33,7 +34,7 @@ class QueueWatch:
             return
         quick, rate = quantile(window, 0.1) / 1000, sent / seconds
         self._base = min(self._base, quick)
-        delay, target = quick - self._base, TARGET_SECONDS + 2 * self._base
+        delay, target = quick - self._base, self._slack + 2 * self._base
         growth, self._delay = (delay - self._delay) / seconds, delay
         self.worst_delay = max(delay + max(0, growth), self.worst_delay * 0.8**seconds)
         if self.limit == math.inf:
