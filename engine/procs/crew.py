@@ -1,8 +1,5 @@
 """What every process of a crawl inherits from the supervisor."""
 
-import contextlib
-import os
-import random
 import socket
 import time
 import zlib
@@ -19,7 +16,6 @@ from storage.rows import ROW6
 
 MAX_ROUTERS = 4096  # addresses of each family
 NOTICE_BYTES = 4096
-PINNED_RATE = 100_000
 SEEN_AS = 32  # latest reports of our own address that each sender keeps
 CONTROL = np.dtype(
     [
@@ -66,19 +62,6 @@ def split_workers(workers: int) -> tuple[int, int]:
     return max(1, workers - receivers), receivers
 
 
-def _plan_cores(senders: int, workers: int, rate: float) -> tuple[list[int], list[int]]:
-    """A core for each sender, and the cores left; neither if cores are short or the rate is low.
-
-    A sender wakes other tasks all the time, and the scheduler would put them on its own core.
-    """
-    cores = sorted(os.sched_getaffinity(0))
-    if rate < PINNED_RATE or not senders < workers <= len(cores):
-        return [], []
-    start = random.randrange(len(cores))  # or two crawls on a large host would take the same ones
-    cores = cores[start:] + cores[:start]
-    return cores[:senders], cores[senders:]
-
-
 class Crew:
     def __init__(self, settings: Settings, node_id: bytes, sockets: dict[int, list[socket.socket]]) -> None:
         self.settings, self.node_id, self.sockets = settings, node_id, sockets
@@ -96,15 +79,6 @@ class Crew:
 
     def now(self) -> float:
         return time.monotonic() - self._epoch
-
-    def plan_cores(self, rate: float) -> None:
-        self._own_cores, self._other_cores = _plan_cores(self.senders, self.settings.workers, rate)
-
-    def take_core(self, sender: int | None = None) -> None:
-        """Move the calling thread to a sender's core, or away from all of them."""
-        if self._own_cores:
-            with contextlib.suppress(OSError):  # the core has been taken away since
-                os.sched_setaffinity(0, self._other_cores if sender is None else [self._own_cores[sender]])
 
     def inbox(self, sender: int) -> str:
         return self.pipes.address(f"sender-{sender}", same_process=self.settings.workers == 1)

@@ -50,7 +50,6 @@ class Sender:
         self._trouble = np.zeros(1, np.int64)
 
     def run(self) -> None:
-        self.crew.take_core(self.index)
         poller = zmq.Poller()
         poller.register(self.inbox, zmq.POLLIN)
         while True:

@@ -75,8 +75,6 @@ class Supervisor:
             signal.signal(number, self._on_stop)
         signal.signal(signal.SIGHUP, self._on_hangup)
         keep_freed_memory()
-        crew.plan_cores(self.ceiling.rate)
-        crew.take_core()  # the children inherit this
         gc.freeze()  # or the children's collectors would copy every inherited page
         self._open_sweep()
         self.children.start("writer", functools.partial(run_writer, crew))
