@@ -161,7 +161,7 @@ def _overfull(meta: Meta, family: int, incoming: int) -> bool:
 
 def _step(rows: int) -> int:
     """Pages freed by a step are of use only two commits later, so a step is a small part of the whole."""
-    return span_of(min(max(rows // 48, STEP_ROWS[0]), STEP_ROWS[1]), rows)
+    return span_of(min(max(rows // 20, STEP_ROWS[0]), STEP_ROWS[1]), rows)
 
 
 def _like_sized(shelf: Shelf) -> list[int]:

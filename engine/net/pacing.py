@@ -5,8 +5,8 @@ import math
 from storage.compiled import Longs, kernel
 from storage.machine import replace_if
 
-BOOKING_SECONDS = 0.02  # the most of the rate that one booking takes
-LATE_SECONDS = 0.05  # a booking missed by more is given up: a stall earns no burst
+BOOKING_SECONDS = 0.04  # the most of the rate that one booking takes
+LATE_SECONDS = 0.04  # a booking missed by more is given up: a stall earns no burst
 CATCH_UP_SECONDS = 0.005  # idle time that may be made up, so that a coarse timer costs no rate
 
 

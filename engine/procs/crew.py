@@ -15,6 +15,7 @@ from engine.sweep.board import Board
 from storage.rows import ROW6
 
 MAX_ROUTERS = 4096  # addresses of each family
+LEISURELY_RATE, LEISURELY_SECONDS = 500, 0.25
 NOTICE_BYTES = 4096
 SEEN_AS = 32  # latest reports of our own address that each sender keeps
 CONTROL = np.dtype(
@@ -79,6 +80,11 @@ class Crew:
 
     def now(self) -> float:
         return time.monotonic() - self._epoch
+
+    @property
+    def leisurely(self) -> bool:
+        """At a low rate, waking up is the main cost, and nothing is urgent."""
+        return bool(self.control["rate"] < LEISURELY_RATE and self.control["sending"])
 
     def inbox(self, sender: int) -> str:
         return self.pipes.address(f"sender-{sender}", same_process=self.settings.workers == 1)

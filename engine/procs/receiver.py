@@ -57,5 +57,5 @@ def run_receiver(crew: Crew, index: int) -> None:
                     outcome = Count.HANDED
                 counts[outcome] += replies
                 handed += replies
-        if not behind:
+        if not behind and not crew.leisurely:
             time.sleep(min(rest, SHORTEST_REST * math.sqrt(1 + handed)))

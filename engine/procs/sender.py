@@ -13,7 +13,7 @@ from engine.net.pacing import Pacer
 from engine.net.shares import places_of
 from engine.net.udp import Batch, make_batch, send
 from engine.procs.courier import Courier
-from engine.procs.crew import SEEN_AS, Crew
+from engine.procs.crew import LEISURELY_SECONDS, SEEN_AS, Crew
 from engine.procs.pipes import Head, Kind, Socket, connect, listen, pack, unpack
 from engine.sweep.seeds import ranks, seeds
 from engine.sweep.shard import FORWARD_BATCH, SEND_BATCH, Shard
@@ -28,6 +28,7 @@ DEGREES_A_FLUSH = 512  # keeps degrees current in a slow sweep; a fast one write
 PIPE_MESSAGES = 16
 IDLE_MS = 50
 RECENT_SNAPSHOTS = 100
+LONGEST_FORWARD = 5.0  # seconds that contacts wait for their owner, if it has plenty to do
 TOP_RATE = 500_000.0  # stands in for `max` when judging how long a backlog lasts
 
 
@@ -56,6 +57,8 @@ class Sender:
             wait = self._step()
             if self._journal_full():
                 time.sleep(0.005)
+            elif wait > 0 and self.crew.leisurely and self.pacer.due < math.inf:
+                time.sleep(min(wait, 2 * LEISURELY_SECONDS))  # replies carry their own time, so they can wait too
             elif wait > 0:
                 poller.poll(math.ceil(min(1000 * wait, IDLE_MS)))
 
@@ -76,7 +79,7 @@ class Sender:
         self.desk["held_up"] = held_up = not written and (
             now > self.courier.since + WRITER_PATIENCE or self._journal_full(0.75)
         )
-        wait = min(self._forward(now), math.inf if written else 0.01)
+        wait = min(self._forward(now), math.inf if written else LEISURELY_SECONDS if self.crew.leisurely else 0.01)
         if caught_up:
             for shard in self.shards.values():
                 shard.advance(int(1000 * now))
@@ -164,7 +167,7 @@ class Sender:
         if now >= self._forward_at:
             backlog = self.crew.senders * sum(shard.backlog for shard in self.shards.values())
             lasts = backlog / min(float(self.control["rate"]), TOP_RATE)
-            self._forward_at = now + min(max(lasts / 4, 0.002 * self.crew.senders), 1.0)
+            self._forward_at = now + min(max(lasts / 4, 0.002 * self.crew.senders), LONGEST_FORWARD)
             for shard in self.shards.values():
                 self._empty_outboxes(shard, 1)
         while self._unsent:

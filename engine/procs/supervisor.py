@@ -147,7 +147,8 @@ class Supervisor:
         answered = False
         while not self.conductor.done and not self._broken and not self._stopping():
             # With a long backlog there is little to decide.
-            self._tick(TICK * (2 if self.crew.board.standings["backlog"].sum() > LONG_BACKLOG else 1))
+            backlog = self.crew.board.standings["backlog"].sum()
+            self._tick(TICK * (5 if self.crew.leisurely and backlog else 2 if backlog > LONG_BACKLOG else 1))
             self._consider_routers()
             self.conductor.steer(self.crew.now())
             self.control["rate"], self.control["probing"] = (

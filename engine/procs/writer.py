@@ -14,9 +14,9 @@ from storage.rows import ROW
 from storage.snapshots import EDGE, Snapshot
 from storage.store import Meta, Store
 
-COMMIT_SHARE = 16  # a commit takes at most this part of the store, so tidying can keep the file small
-COMMIT_ROWS = (1 << 15, 1 << 18)
-IDLE_MS = 100
+COMMIT_SHARE = 3  # a commit takes at most this part of the store, so tidying can keep the file small
+COMMIT_ROWS = (1 << 17, 1 << 18)
+IDLE_MS, GATHER_MS = 100, 10  # each commit also rewrites part of the tree, so wait for the rest of a flush
 log = logging.getLogger("dhtsweep")
 
 
@@ -34,7 +34,7 @@ def _commit(crew: Crew, keeper: Keeper, inbox: Socket, generation: int) -> None:
     chunks: dict[int, list[Chunk]] = {Kind.ROWS: [], Kind.EDGES: []}
     receipts = {}
     room = min(max(crew.ledger["stored"][:, 0].sum() // COMMIT_SHARE, COMMIT_ROWS[0]), COMMIT_ROWS[1])
-    while room > 0 and (message := unpack(inbox)):
+    while room > 0 and inbox.poll(GATHER_MS) and (message := unpack(inbox)):
         head, body = message
         if head.era == generation:
             items = body.view((ROW if head.kind == Kind.ROWS else EDGE)[head.family])
@@ -64,7 +64,7 @@ def run_writer(crew: Crew) -> None:
                 time.sleep(0.5)
         keeper.hurried = bool(crew.control["hurry"])
         try:
-            if inbox.poll(0 if busy else IDLE_MS):
+            if inbox.poll(0 if busy else IDLE_MS * (5 if crew.leisurely else 1)):
                 _commit(crew, keeper, inbox, generation)
                 busy = True
             elif (concluded := int(crew.control["concluded"])) > crew.ledger["concluded"]:
