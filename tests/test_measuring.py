@@ -117,7 +117,7 @@ def test_snapshots_diff_edges_and_sybils_from_real_crawls(launch, tmp_path):
 
     sybils = json.loads(run("report", "--data", crawl.data, "--json").stdout)["sybils"]
     assert [(c["kind"], c["at"][:10]) for c in sybils["clusters"]] == [("id", "5a5a5a5a5a")]
-    assert 135 <= sybils["in_clusters"] <= 152
+    assert 120 <= sybils["in_clusters"] <= 152
 
 
 def test_an_interval_spaces_the_sweeps(launch):

@@ -141,7 +141,9 @@ def _hear_one(state: State, number: int, reply: Any, contacts: Array, own_id: in
     if latest and len(contacts) >= MIN_BALL_CONTACTS and not forged:
         if node.flags & ASKED_OWN and node.id == top_of(reply):
             record(tally.spacings, radius / len(contacts))
-        forged = radius < len(contacts) * state.orders[0].tightest
+        # A crowd around the node's own, known ID is a real cluster, however close the target fell.
+        at_home = node.id == top_of(reply) and (node.id ^ node.target) <= 2 * radius
+        forged = radius < len(contacts) * state.orders[0].tightest and not at_home
     _credit(state, number, reply, rtt if latest else -1, forged, wall)
     if forged:
         tally.counts[Count.FORGED_IDS.value] += 1
