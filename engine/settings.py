@@ -11,6 +11,8 @@ from msgspec import Meta
 from engine.net.addresses import split_host_port
 from engine.net.ranges import parse_range
 from storage.errors import UsageError
+from storage.torrents.links import read_links
+from storage.torrents.rules import DEFAULT_WORDS, Rules
 from storage.zone import ALLOWED, Zone
 
 ROUTERS = ("dht.libtorrent.org:25401", "dht.transmissionbt.com:6881", "router.bt.ouinet.work:6881")
@@ -41,10 +43,29 @@ class Settings(msgspec.Struct, frozen=True):
     expire_days: Annotated[float, Meta(gt=0, le=36500, description="a number above 0, up to 36500")] = 7
     quota_mb: Annotated[int, Meta(ge=0, description="a whole number of megabytes, or 0 for none")] = 0
     geo: Annotated[tuple[str, ...], Meta(max_length=8, description="a list of up to 8 .mmdb files")] = ()
+    torrents: Annotated[bool, Meta(description="true or false")] = False
+    listeners: Annotated[int, Meta(ge=0, le=256, description="a whole number from 0 to 256")] = 8
+    listener_port: Annotated[int, Meta(ge=0, le=65280, description="a whole number from 0 to 65280")] = 0
+    save_torrents: Annotated[bool, Meta(description="true or false")] = False
+    default_filter: Annotated[bool, Meta(description="true or false")] = True
+    block_words: Annotated[tuple[str, ...], Meta(max_length=100_000, description="a list of words or phrases")] = ()
+    block_patterns: Annotated[
+        tuple[str, ...], Meta(max_length=1000, description="a list of up to 1000 regular expressions")
+    ] = ()
+    block_hashes: Annotated[tuple[str, ...], Meta(description="a list of infohashes or file names")] = ()
+    site: Annotated[str, Meta(description="HOST:PORT")] = "127.0.0.1:8080"
+    site_password: Annotated[str, Meta(description="text in quotes")] = ""
+    site_api_key: Annotated[str, Meta(description="text in quotes")] = ""
+    site_public: Annotated[bool, Meta(description="true or false")] = False
 
     @property
     def workers(self) -> int:
         return self.procs or min(len(os.sched_getaffinity(0)), 16)
+
+    def rules(self) -> Rules:
+        words = self.block_words + (DEFAULT_WORDS if self.default_filter else ())
+        hashes = (infohash for link in read_links(self.block_hashes) for infohash in link.hashes)
+        return Rules(words, self.block_patterns, hashes)
 
 
 _HINTS = get_type_hints(Settings, include_extras=True)
@@ -59,7 +80,7 @@ def _checked(key: str, value: Any, label: str) -> Any:
         value = msgspec.convert(value, _HINTS[key], strict=False)
         if key == "zone":
             Zone.of(value)
-        if key == "metrics" and value != "off":
+        if key == "site" or (key == "metrics" and value != "off"):
             split_host_port(value)
         for item in value if key in ("bootstrap", "allow") else ():
             split_host_port(item) if key == "bootstrap" else parse_range(item)
@@ -85,14 +106,14 @@ def _from_file(path: Path) -> dict[str, Any]:
         values[key] = _checked(key, value, f"{path}: {name}")
     if "data" in values:
         values["data"] = str(path.parent / Path(values["data"]).expanduser())
-    for key in values.keys() & {"exclude", "geo"}:
+    for key in values.keys() & {"exclude", "geo", "block_hashes"}:
         values[key] = tuple(_beside(path, entry) for entry in values[key])
     return values
 
 
 def _beside(config: Path, entry: str) -> str:
     path = config.parent / Path(entry).expanduser()
-    return str(path) if path.exists() else entry
+    return str(path) if os.path.exists(path) else entry
 
 
 def load(config: Path | None, flags: dict[str, Any]) -> Settings:
@@ -102,6 +123,6 @@ def load(config: Path | None, flags: dict[str, Any]) -> Settings:
     values = _from_file(path) if path else {}
     for key in _HINTS:
         if flags.get(key) is not None:
-            value = _checked(key, flags[key], f"--{key}")
+            value = _checked(key, flags[key], f"--{key.replace('_', '-')}")
             values[key] = values.get(key, ()) + value if key == "exclude" else value
     return Settings(**values)

@@ -18,7 +18,7 @@ def _interrupt(*_: object) -> NoReturn:
 
 @contextlib.contextmanager
 def result_file(path: Path | None, store: Path) -> Iterator[BinaryIO]:
-    if path and path.resolve() in (store.resolve(), Path(f"{store}-lock").resolve()):
+    if path and path.resolve() in [file.resolve() for file in store.parent.glob("*.lmdb*")]:
         raise UsageError(f"{path} is part of the store. Name another file.")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)

@@ -8,7 +8,8 @@ import libtorrent
 import pytest
 from harness import dump
 
-from engine.wire import bencoding
+from engine.wire import queries
+from storage import bencoding
 
 NODES = 120
 OFFLINE = {
@@ -21,7 +22,7 @@ OFFLINE = {
 
 
 def find_node(sock, address, target):
-    sock.sendto(bencoding.find_node(bytes(range(20)), target, b"abcd"), address)
+    sock.sendto(queries.find_node(bytes(range(20)), target, b"abcd"), address)
     return bencoding.decode(sock.recv(2048))[b"r"]
 
 

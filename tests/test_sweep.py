@@ -10,7 +10,7 @@ from engine.bench.suite import CONDITIONS
 from engine.counters import Count
 from engine.sim.population import HONEST, SILENT
 from engine.sim.scenario import Scenario
-from engine.wire import bencoding
+from storage import bencoding
 from storage.rows import RESPONSIVE
 
 

@@ -10,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engine.counters import Count
-from engine.wire import bencoding, krpc, tid
+from engine.wire import krpc, tid
 from engine.wire.packets import make_packets
 from engine.wire.replies import gather, make_harvest
+from storage import bencoding
 
 SECRET, HOST, PORT, SWEEP = np.array([11, -22]), 0x08080404, 6881, 3
 ID = bytes(range(20))

@@ -35,8 +35,8 @@ from engine.sweep.state import (
     since,
 )
 from engine.sweep.table import LOOKAHEAD, account_of, low_of, warm_node
-from engine.wire.bencoding import find_node
 from engine.wire.packets import Packets, make_packets
+from engine.wire.queries import find_node
 from engine.wire.tid import SERIALS, make_tid, query_hash, target_of
 from storage.compiled import Longs, inline, kernel, wide
 from storage.machine import below, prefetch, roll, store32, store64, swap

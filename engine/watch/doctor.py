@@ -17,7 +17,8 @@ from engine.net.addresses import Endpoint, Resolver, system_resolver
 from engine.net.reach import Reach, plan_reach
 from engine.net.udp import DOMAINS, open_group
 from engine.settings import Settings
-from engine.wire import bencoding
+from engine.wire.queries import find_node
+from storage import bencoding
 from storage.errors import Failure
 from storage.rows import V4
 
@@ -50,7 +51,7 @@ def probe_routers(routers: list[Endpoint]) -> Probe:
             # One query to a host at a time keeps within its allowance, however many ports are listed.
             for tid, router in {r.ip: (t, r) for t, r in asked.items() if r not in seen_as}.values():
                 try:
-                    query = bencoding.find_node(node_id, os.urandom(20), tid)
+                    query = find_node(node_id, os.urandom(20), tid)
                     sockets[router.family].sendto(query, (str(router.ip), router.port))
                 except OSError as failure:
                     error = str(failure.strerror)

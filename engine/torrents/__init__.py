@@ -1,0 +1,1 @@
+"""Finds infohashes and fetches their metadata."""
