@@ -20,7 +20,6 @@ from engine.watch.figures import Observer
 from engine.watch.status import display, summarize
 from storage.store import claim
 
-ANY, LOOPBACK = ("0.0.0.0", "::"), ("127.0.0.1", "::1")
 log = logging.getLogger("dhtsweep")
 
 
@@ -32,20 +31,25 @@ def crawl(
     reread: Callable[[], Settings] | None = None,
     resolver: Resolver = system_resolver,
 ) -> dict[str, Any]:
-    """`reread` gives the settings afresh, for the exclusions that SIGHUP reloads."""
+    """`reread` gives the settings afresh, for the exclusions and the filter that SIGHUP reloads."""
     reach = plan_reach(settings, resolver, host.own_addresses())
     with contextlib.ExitStack() as stack:
         meta = stack.enter_context(claim(Path(settings.data), simulated))
         crew = Crew(settings, meta.node_id, _open_sockets(stack, settings, reach))
         stack.callback(crew.pipes.remove)
         publish(crew, meta)
-        supervisor = Supervisor(
-            crew, reach, meta.snapshots, once, duration, lambda: (reread() if reread else settings).exclude
-        )
+        current, wing = reread or (lambda: settings), None
+        if settings.torrents:
+            from engine.procs.wing import Wing
+
+            wing = Wing(crew, stack, reach.own_ips, current)
+        supervisor = Supervisor(crew, reach, meta.snapshots, once, duration, lambda: current().exclude, wing)
         observer = Observer(supervisor)
         stack.callback(supervisor.children.kill)
         supervisor.start()
         _announce(crew)
+        if wing and wing.listener_ports:
+            log.info("Listeners on UDP ports %s.", ", ".join(map(str, wing.listener_ports)))
         if settings.metrics != "off":
             from engine.watch.metrics import serve_metrics
 
@@ -62,8 +66,7 @@ def crawl(
 
 def _open_sockets(stack: contextlib.ExitStack, settings: Settings, reach: Reach) -> dict[int, list[socket.socket]]:
     sockets = {}
-    for family in reach.families:
-        ip = (LOOPBACK if reach.loopback else ANY)[family]
+    for family, ip in reach.own_ips.items():
         group = open_group(family, ip, settings.port, split_workers(settings.workers)[0])
         sockets[family] = [stack.enter_context(sock) for sock in group]
     return sockets

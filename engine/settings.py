@@ -56,6 +56,8 @@ class Settings(msgspec.Struct, frozen=True):
     site: Annotated[str, Meta(description="HOST:PORT")] = "127.0.0.1:8080"
     site_password: Annotated[str, Meta(description="text in quotes")] = ""
     site_api_key: Annotated[str, Meta(description="text in quotes")] = ""
+    site_hosts: Annotated[tuple[str, ...], Meta(max_length=100, description="a list of host names")] = ()
+    site_rate: Annotated[float, Meta(gt=0, le=1e6, description="requests a second, above 0")] = 10
     site_public: Annotated[bool, Meta(description="true or false")] = False
 
     @property

@@ -58,6 +58,8 @@ def rows() -> dict[str, list[Panel]]:
     traffic = {name: rate(f"{name}_total") for name in ("queries", "replies", "timeouts", "send_errors")}
     shares = {"answered": f"{rate('replies_total')} / {rate('queries_total')}", "lost": f"max({series('loss_ratio')})"}
     flush = f"{rate('flush_seconds_sum')} / {rate('flush_seconds_count')}"
+    stock = {"torrents": total("stored_torrents"), "infohashes": total("stored_infohashes")}
+    stock["{{state}}"] = total("torrent_jobs", "state")
     by_kind, by_process = "{{kind}}", "{{process}}"
     return {
         "Am I on course for 10 million nodes a day?": [
@@ -77,6 +79,20 @@ def rows() -> dict[str, list[Panel]]:
             chart("What limits the rate", "none", "1 marks the cause.", {"{{cause}}": total("limited_by", "cause")}),
             chart("Drops by reason", "short", "A second.", {"{{reason}}": rate("drops_total", "reason")}),
             chart("This sweep", "short", kinds, {"{{family}} {{kind}}": total("sweep_nodes", "family, kind")}),
+        ],
+        "Torrents": [
+            chart(
+                "Funnel",
+                "short",
+                "Hashes a second that reach each stage.",
+                {"{{stage}}": rate("torrent_funnel_total", "stage")},
+                6,
+            ),
+            chart(
+                "Not stored, by reason", "short", "A second.", {"{{reason}}": rate("torrent_losses_total", "reason")}, 6
+            ),
+            chart("Torrent traffic", "short", "A second.", {by_kind: rate("torrent_traffic_total", "kind")}, 6),
+            chart("Stored torrents", "short", "Needs --torrents.", stock, 6),
         ],
         "Processes": [
             chart("Load", "percentunit", "Of one core.", {by_process: rate("cpu_seconds_total", "process")}, 6),

@@ -1,7 +1,6 @@
 """Writes nodes or edges as CSV, JSON Lines or Parquet, a slice at a time."""
 
 import json
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,11 +15,11 @@ from storage import snapshots
 from storage.columns import EDGES, FOREIGN, LOCATED, NODES, TIME, Column, by_distinct, endpoints, node_columns
 from storage.errors import UsageError
 from storage.geo import Locator
+from storage.output import printable
 from storage.selection import Selection
 from storage.store import Store
 
 AHEAD = 2  # slices being turned into text while the next is read
-CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 Table = tuple[dict[str, Any], Iterable[list[Column]]]  # the columns' names and types, and slices of them
 T = TypeVar("T")
 
@@ -94,7 +93,7 @@ def _lines(pieces: list[Column], separator: str, null: str) -> Any:
 
 def _csv_field(text: str) -> str:
     """Quoted, and never a formula to a spreadsheet or a command to a terminal."""
-    text = CONTROLS.sub(" ", text).strip().replace('"', '""')
+    text = printable(text).strip().replace('"', '""')
     return f'"\'{text}"' if text.startswith(("=", "+", "-", "@")) else f'"{text}"'
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -9,6 +10,13 @@ from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 from storage.errors import Failure, UsageError
+
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Nothing in it is a command to a terminal, or turns the line around."""
+    return CONTROLS.sub(" ", text)
 
 
 def _interrupt(*_: object) -> NoReturn:

@@ -14,6 +14,7 @@ from storage.zone import Zone
 
 V4, V6 = FAMILIES = (0, 1)
 FAMILY_NAMES = ("ipv4", "ipv6")
+BEP42_MASKS = (0x030F3FFF, 0x0103070F1F3F7FFF)  # the bits of a host from which its IDs derive
 PLACES = 1 << 32
 PLACE_MULTIPLIER = 0x9E3779B1
 KEY_MULTIPLIER = 0x2545F4914F6CDD1D

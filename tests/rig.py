@@ -114,7 +114,7 @@ class Rig:
             out = wire.envelopes[: len(chosen)]
             out["own_host"], out["size"], out["host"], out["port"] = (
                 envelopes["host"][chosen],
-                envelopes["size"][0],
+                envelopes["size"][chosen],
                 1,
                 1,
             )

@@ -8,9 +8,8 @@ import crc32c
 import numpy as np
 
 from storage.compiled import Array
-from storage.rows import V4, id_tops
+from storage.rows import BEP42_MASKS, V4, id_tops
 
-MASKS = (0x030F3FFF, 0x0103070F1F3F7FFF)  # BEP 42
 CLUSTER_NODES = 8
 FALSE_ALARMS = 0.001  # the chance that an honest network shows any cluster
 
@@ -27,7 +26,7 @@ def follows_bep42(rows: Array, family: int) -> Array:
     """Whether each ID's first 21 bits derive from its IP and its last byte."""
     width = 4 if family == V4 else 8
     salt = (rows["id2"] >> 24 & 7).astype(np.uint64) << np.uint64(8 * width - 3)
-    octets = (rows["host"].astype(np.uint64) & MASKS[family] | salt).view(np.uint8).reshape(-1, 8)
+    octets = (rows["host"].astype(np.uint64) & BEP42_MASKS[family] | salt).view(np.uint8).reshape(-1, 8)
     zero, tables = _crc_tables(width)
     crc = np.full(len(rows), zero, np.uint32)
     for i in range(width):

@@ -67,3 +67,4 @@ _TIME = "an ISO 8601 time, such as 2027-01-02 or 2027-01-02T14:00Z"
 start_time = typed(lambda text: _moment(text).timestamp(), _TIME)
 # A date alone takes in its whole day.
 end_time = typed(lambda text: _moment(text).timestamp() + (86399 if len(text) <= len("2027-01-02") else 0), _TIME)
+SECONDS = within(float, 1e-3, 1e9, "a number of seconds above 0")

@@ -71,6 +71,12 @@ def ceiling(setting: str | float, loopback: bool, public_for: float | None, trac
     return found
 
 
+def agreed_address(reports: list[int]) -> int:
+    """`reports` are the IPv4 addresses under which nodes last saw us. Zeros do not count, and 0 is no agreement."""
+    votes = Counter(filter(None, reports))
+    return next((value for value, count in votes.items() if count >= max(PROOFS, 0.75 * votes.total())), 0)
+
+
 class Vantage:
     """Learns from replies whether this host has a public address of its own."""
 
@@ -80,9 +86,7 @@ class Vantage:
         self._public_since: float | None = None
 
     def ceiling(self, now: float, reports: list[int]) -> Ceiling:
-        """`reports` are the IPv4 addresses under which nodes last saw us; zeros do not count."""
-        votes = Counter(filter(None, reports))
-        seen_as = next((value for value, count in votes.items() if count >= max(PROOFS, 0.75 * votes.total())), 0)
+        seen_as = agreed_address(reports)
         address = ipaddress.IPv4Address(seen_as)
         if seen_as and seen_as != self._seen_as:
             self._seen_as = seen_as

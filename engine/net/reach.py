@@ -11,6 +11,7 @@ from engine.settings import Settings
 from storage.errors import UsageError
 from storage.rows import V4, V6
 
+ANY, LOOPBACK = ("0.0.0.0", "::"), ("127.0.0.1", "::1")
 log = logging.getLogger("dhtsweep")
 
 
@@ -27,6 +28,11 @@ class Reach:
     def routers(self) -> list[Endpoint]:
         found = dict.fromkeys(endpoint for endpoints in self.resolved.values() for endpoint in endpoints)
         return [router for router in found if router.family in self.families and permitted(self.gates, router)]
+
+    @property
+    def own_ips(self) -> dict[int, str]:
+        """What to bind, by family."""
+        return {family: (LOOPBACK if self.loopback else ANY)[family] for family in self.families}
 
     def resolve_again(self) -> None:
         found = resolve(self.settings.bootstrap, self.resolver)

@@ -1,5 +1,6 @@
 """UDP sockets that move whole batches with sendmmsg and recvmmsg (64-bit Linux)."""
 
+import contextlib
 import errno
 import socket
 import struct
@@ -112,6 +113,16 @@ def open_socket(family: int, buffer: int) -> socket.socket:
     else:
         sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
     return sock
+
+
+def bind(ips: dict[int, str], port: int, buffer: int) -> list[socket.socket]:
+    """A UDP socket for each family."""
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(open_socket(family, buffer)) for family in ips]
+        for sock, ip in zip(sockets, ips.values(), strict=True):
+            sock.bind((ip, port))
+        stack.pop_all()
+    return sockets
 
 
 def open_group(family: int, ip: str, port: int, senders: int) -> list[socket.socket]:

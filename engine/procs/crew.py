@@ -12,6 +12,7 @@ from engine.net.gate import Gate
 from engine.procs.pipes import Pipes
 from engine.settings import Settings
 from engine.sweep.board import Board
+from engine.torrents.commons import Commons
 from storage.rows import ROW6
 
 MAX_ROUTERS = 4096  # addresses of each family
@@ -76,6 +77,7 @@ class Crew:
         self.timetable = shared((1,), np.int64)
         self._notice = shared((NOTICE_BYTES,), np.uint8)
         self.gates: list[Gate] = []
+        self.commons: Commons | None = None  # with --torrents
         self._epoch = time.monotonic() - 60  # so that a node's zero is long ago
 
     def now(self) -> float:

@@ -16,11 +16,16 @@ from engine.procs.courier import Courier
 from engine.procs.crew import LEISURELY_SECONDS, SEEN_AS, Crew
 from engine.procs.pipes import Head, Kind, Socket, connect, listen, pack, unpack
 from engine.sweep.seeds import ranks, seeds
-from engine.sweep.shard import FORWARD_BATCH, SEND_BATCH, Shard
+from engine.sweep.shard import FORWARD_BATCH, NO_SAMPLER, SEND_BATCH, Shard, make_sampler
+from engine.sweep.state import Sampler
+from engine.torrents import messages
 from engine.wire.replies import CONTACT, REPLY
+from storage.compiled import Array
 from storage.rows import V4
 from storage.snapshots import listed
 from storage.store import Store
+from storage.torrents import rests
+from storage.torrents.catalog import Catalog
 
 FLUSH_SECONDS = 3.0  # the commit follows within the promised five
 WRITER_PATIENCE = 5.0  # seconds without a commit before sending stops
@@ -40,10 +45,11 @@ class Sender:
         self.peers = {peer: connect(crew.inbox(peer), PIPE_MESSAGES) for peer in range(crew.senders) if peer != index}
         self.courier, self.pacer = Courier(crew, index), Pacer(crew.timetable, SEND_BATCH)
         self.store = Store(crew.folder)
+        self.tips = connect(crew.pipes.address("tips"), PIPE_MESSAGES) if crew.commons else None
         self.shards: dict[int, Shard] = {}
         self._batches: dict[int, Batch] = {}
         self._seeds: dict[int, Iterator[bool]] = {}
-        self._unsent: deque[tuple[Socket, bytes]] = deque()  # contacts for peers whose pipes are full
+        self._unsent: deque[tuple[Socket, bytes]] = deque()  # for pipes that are full
         self._degrees_left: list[Shard] | None = None
         self._sweep = self._gates = self._turn = self._flush = self._reports = 0
         self._router_calls = [0, 0]
@@ -99,8 +105,9 @@ class Sender:
                 shard.set_gate(crew.gates[family])
         if control["sweep"] != self._sweep:
             self._sweep, self._degrees_left = int(control["sweep"]), None
-            for family in crew.sockets if control["closing"] < self._sweep else ():
-                self.shards[family] = Shard(crew.board, family, self.index, crew.gates[family], crew.node_id)
+            samplers = self._samplers() if control["closing"] < self._sweep else {}
+            for family, sampler in samplers.items():
+                self.shards[family] = Shard(crew.board, family, self.index, crew.gates[family], crew.node_id, sampler)
                 if crew.settings.start != "cold":
                     self._seeds[family] = self._plant(self.shards[family])
             self._batches = {family: make_batch(shard.queries) for family, shard in self.shards.items()}
@@ -108,6 +115,19 @@ class Sender:
             if control["router_calls"][family] == self._sweep != self._router_calls[family]:
                 self._router_calls[family] = self._sweep
                 shard.plant(crew.routers[family, : control["routers"][family]])
+
+    def _samplers(self) -> dict[int, Sampler]:
+        if not (commons := self.crew.commons):
+            return dict.fromkeys(self.crew.sockets, NO_SAMPLER)
+        resting = self._resting(places_of(self.index, self.crew.senders))
+        return {
+            family: make_sampler(commons.allowance, commons.directories[family], resting)
+            for family in self.crew.sockets
+        }
+
+    def _resting(self, places: tuple[int, int]) -> Array:
+        with Catalog(self.crew.folder) as catalog:
+            return rests.running(catalog, int(time.time()), places)
 
     def _plant(self, shard: Shard) -> Iterator[bool]:
         """Queue the stored nodes a slice at a time, so that replies and orders never wait long."""
@@ -151,6 +171,8 @@ class Sender:
                 self.desk["seen_as"][self._reports % SEEN_AS] = seen_as
                 self._reports += 1
             self._empty_outboxes(shard, FORWARD_BATCH)
+            if self.tips and any(sampled := shard.empty_sampler()):
+                self._unsent.append((self.tips, messages.encode(messages.Tips(*sampled))))
         return False
 
     def _empty_outboxes(self, shard: Shard, at_least: int) -> None:
@@ -162,22 +184,26 @@ class Sender:
 
     def _forward(self, now: float) -> float:
         """Pass contacts to their owners: soon while they are short of work, else in larger batches."""
-        if not self.peers:
-            return math.inf
-        if now >= self._forward_at:
+        if self.peers and now >= self._forward_at:
             backlog = self.crew.senders * sum(shard.backlog for shard in self.shards.values())
             lasts = backlog / min(float(self.control["rate"]), TOP_RATE)
             self._forward_at = now + min(max(lasts / 4, 0.002 * self.crew.senders), LONGEST_FORWARD)
             for shard in self.shards.values():
                 self._empty_outboxes(shard, 1)
+        if not self._post():
+            return 0.005
+        waiting = self.peers and any(shard.state.outbox_used.any() for shard in self.shards.values())
+        return self._forward_at - now if waiting else math.inf
+
+    def _post(self) -> bool:
+        """False if a pipe is full."""
         while self._unsent:
             try:
                 self._unsent[0][0].send(self._unsent[0][1], zmq.NOBLOCK)
             except zmq.Again:
-                return 0.005
+                return False
             self._unsent.popleft()
-        waiting = any(shard.state.outbox_used.any() for shard in self.shards.values())
-        return self._forward_at - now if waiting else math.inf
+        return True
 
     def _send(self, now: float) -> float:
         rate, probing = float(self.control["rate"]), int(self.control["probing"])
@@ -206,7 +232,8 @@ class Sender:
     def _close(self, now: float, written: bool) -> float:
         """Write out the rest of the sweep, then let go of its memory."""
         self._seeds.clear()
-        self._unsent.clear()
+        self._unsent = deque(letter for letter in self._unsent if letter[0] is self.tips)
+        written = self._post() and written
         if self._degrees_left is None:
             self._degrees_left = list(self.shards.values())
             for shard in self._degrees_left:

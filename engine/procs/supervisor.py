@@ -10,9 +10,11 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from engine.counters import Count
 from engine.memory import keep_freed_memory
+from engine.net.allowance import HOST_REST_MS
 from engine.net.host import Vantage
 from engine.net.reach import Reach
 from engine.net.udp import kernel_drops
@@ -22,13 +24,16 @@ from engine.procs.crew import MAX_ROUTERS, Crew
 from engine.procs.receiver import run_receiver
 from engine.procs.sender import Sender
 from engine.procs.writer import run_writer
-from engine.sweep.asking import HOST_REST_MS
 from engine.sweep.conductor import Conductor
 from engine.sweep.course import Plan
 from engine.sweep.shard import router_rows
+from engine.torrents.commons import FINISHING, STOPPING
 from storage.errors import Failure
 from storage.snapshots import Snapshot, describe
 from storage.zone import Zone
+
+if TYPE_CHECKING:
+    from engine.procs.wing import Wing
 
 TICK = 0.05  # seconds
 SEED_PATIENCE, ENOUGH_SEEDS = 2.0, 50  # with fewer answers by then, the routers are asked
@@ -50,8 +55,9 @@ class Supervisor:
         once: bool,
         duration: float,
         reread: Callable[[], tuple[str, ...]],
+        wing: "Wing | None" = None,
     ) -> None:
-        self.crew, self.reach, self.once, self.reread = crew, reach, once, reread
+        self.crew, self.reach, self.once, self.reread, self.wing = crew, reach, once, reread, wing
         self.control = crew.control
         self.children = Children()
         self._vantage = Vantage(crew.settings.rate, reach.loopback)
@@ -84,10 +90,23 @@ class Supervisor:
             self.children.start(f"sender-{index}", functools.partial(_run_sender, crew, index), *threads)
         for index, job in enumerate(receivers):
             self.children.start(f"receiver-{index}", job)
+        for name, work in self.wing.jobs(self.once).items() if self.wing else ():
+            self.children.start(name, work)
 
     def run(self, on_tick: Callable[[], None]) -> None:
         """Sweep until told to stop. Raises `Failure` if the crawl cannot go on."""
-        failures, self._on_tick = 0, on_tick
+        self._on_tick = on_tick
+        self._sweep_on()
+        if self.wing:
+            while not self._stopping() and not self.wing.reach(FINISHING):
+                self._tick()
+            # What there is no time to fold stays in the journal, for the next run.
+            deadline = min(self._stop_at, self.crew.now()) + LAST_COMMIT
+            while not self.wing.reach(STOPPING) and self.crew.now() < deadline:
+                self._tick(TICK / 5)
+
+    def _sweep_on(self) -> None:
+        failures = 0
         while True:
             answered = self._sweep()
             self._close_sweep()
@@ -124,7 +143,8 @@ class Supervisor:
         self._chronicle = Chronicle(self.crew, self.conductor, self._snapshots + 1)
         self._broken, self._opened = False, self.crew.now()
         self._errors_before = self.crew.board.totals()[:, Count.SEND_ERRORS].sum()
-        self.control["rate"], self.control["degrees_until"] = self.conductor.governor.rate, math.inf
+        self._share_rate()
+        self.control["degrees_until"] = math.inf
         self.control["sending"], self.control["sweep"] = 1, self.conductor.sweep
         for course in self.conductor.courses:
             course.on_hold = True
@@ -151,10 +171,8 @@ class Supervisor:
             self._tick(TICK * (5 if self.crew.leisurely and backlog else 2 if backlog > LONG_BACKLOG else 1))
             self._consider_routers()
             self.conductor.steer(self.crew.now())
-            self.control["rate"], self.control["probing"] = (
-                self.conductor.governor.rate,
-                self.conductor.governor.in_doubt,
-            )
+            self._share_rate()
+            self.control["probing"] = self.conductor.governor.in_doubt
             answered = answered or bool(self.conductor.counts()[:, Count.REPLIES].any())
             if not answered and self.crew.now() > self._opened + SILENCE_SECONDS:
                 break
@@ -163,6 +181,14 @@ class Supervisor:
         while self._stopping() and self.crew.now() < self._stop_at + LATE_REPLIES and self._in_flight():
             self._tick()
         return answered
+
+    def _share_rate(self) -> None:
+        rate = self.conductor.governor.rate
+        if self.wing:
+            if self._stopping():
+                self.wing.reach(STOPPING)
+            rate = self.wing.share(rate, bool(self.control["sending"] and self.crew.board.standings["busy"].any()))
+        self.control["rate"] = rate
 
     def _in_flight(self) -> bool:
         return bool(self.crew.board.standings["in_flight"].any())
@@ -236,6 +262,8 @@ class Supervisor:
             self._watch_clock()
             if self.control["sending"]:
                 self._chronicle.update()
+        if not self.control["sending"]:
+            self._share_rate()
         self._on_tick()
 
     def _watch_clock(self) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.sim.library import TORRENT_BITS, Stock
 from engine.sim.population import (
     BROKEN,
     BUCKET,
@@ -29,12 +30,15 @@ MAX_TID = 16
 QUERY = np.dtype(
     [
         *((name, "i8") for name in ("host", "low", "target")),
-        *((name, "i4") for name in ("port", "node", "next", "tid_size")),
+        *((name, "i4") for name in ("port", "node", "next", "tid_size", "method")),
         ("tid", "u1", MAX_TID),
     ]
 )
 BESIDE_TARGET, DEAD_ADDRESSES, REAL_ADDRESSES, OWN_PORTS, RESERVED_ADDRESSES = range(5)  # polluters' habits
 CLIENTS = np.frombuffer(b"LT\2\0LT\2\0LT\1\2UT\xb7\x10UT\xae\x45lt\x0d\x80A2\0\3\0\0\0\0", "<u4")
+FIND_NODE, GET_PEERS, SAMPLE = range(3)
+SAMPLERS, OBJECTOR = 3, 5  # the first clients give samples; this one sends an error, and those after it nothing
+PEER_HOSTS = 0x7FFF0000
 _RESERVED = (0x0A000001, 0xC0A80101, 0x64400001, 0xA9FE0101, 0xE0000001, 0)
 
 
@@ -44,6 +48,7 @@ def _text(literal: bytes) -> Array:
 
 _ERROR, _IP, _ID, _NODES = map(_text, (b"1:eli202e12:Server Errore", b"2:ip", b"1:rd2:id20:", b"5:nodes"))
 _NODES6, _TID, _VERSION, _KIND = map(_text, (b"6:nodes6", b"1:t", b"1:v4:", b"1:y1:"))
+_INTERVAL, _SAMPLES, _VALUES = map(_text, (b"8:intervali21600e", b"7:samples", b"5:token1:x6:valuesl"))
 _D, _E, _R = b"der"
 
 
@@ -95,11 +100,46 @@ def _put_invented(people: Population, query: Any, ports: Array, dice: Array, out
 
 
 @inline
-def write_answer(people: Population, query: Any, ports: Array, dice: Array, out: Array) -> int:
+def client_of(people: Population, node: int) -> int:
+    return trait(people, node, 2) % len(CLIENTS)
+
+
+@inline
+def _first_holding(stock: Stock, node: int) -> int:
+    first, last = 0, len(stock.holdings)
+    while first < last:
+        middle = (first + last) >> 1
+        first, last = (middle + 1, last) if stock.holdings[middle] >> TORRENT_BITS < node else (first, middle)
+    return first
+
+
+@inline
+def _put_torrents(people: Population, stock: Stock, query: Any, sampling: bool, out: Array, at: int) -> int:
+    """Samples, or a torrent's peers: one to six, of which the first mostly serves and the others mostly do not."""
+    first = _first_holding(stock, wide(query.node))
+    count = min(_first_holding(stock, query.node + 1) - first, 20)
+    at = _put_length(out, _put(out, at, _SAMPLES), 20 * count) if sampling else at
+    for holding in stock.holdings[first : first + count]:
+        torrent = holding & (1 << TORRENT_BITS) - 1
+        if sampling:
+            at = _put(out, at, stock.hashes[20 * torrent : 20 * torrent + 20])
+        elif query.method == GET_PEERS and stock.keys[torrent] == query.target:
+            at = _put(out, at, _VALUES)
+            for peer in range(1 + trait(people, torrent, 6) % 6):
+                draw = trait(people, torrent, 7 + peer)
+                port = stock.peer_ports[0 if peer == 0 and draw % 8 else draw >> 3 & 3]
+                at = _put_address(out, _put_length(out, at, 6), V4, PEER_HOSTS + 1 + (draw >> 8) % 0xFFFE, 0, port)
+            out[at], at = _E, at + 1
+    return at
+
+
+@inline
+def write_answer(people: Population, stock: Stock, query: Any, ports: Array, dice: Array, out: Array) -> int:
     """Write a node's reply, and return its size."""
     node, family = wide(query.node), people.family
-    kind, client = HONEST if node == ROUTER else people.kinds[node], trait(people, node, 2) % len(CLIENTS)
-    failing = kind == BROKEN and roll(dice) & 1 == 1
+    kind, client = HONEST if node == ROUTER else people.kinds[node], client_of(people, node)
+    failing = (kind == BROKEN and roll(dice) & 1 == 1) or (query.method == SAMPLE and client == OBJECTOR)
+    sampling = query.method == SAMPLE and client < SAMPLERS
     out[0], at = _D, 1
     if failing:
         at = _put(out, at, _ERROR)
@@ -118,6 +158,7 @@ def write_answer(people: Population, query: Any, ports: Array, dice: Array, out:
         else:  # a few clients send 16 or 20 contacts, or disregard the target
             target = roll(dice) & (1 << ID_BITS) - 1 if quirk == 0 else query.target
             count = closest(people, node, target, 20 if quirk == 1 else 16 if quirk == 2 else BUCKET)
+        at = _put(out, at, _INTERVAL) if sampling else at
         at = _put(out, at, _NODES) if family == V4 else _put(out, at, _NODES6)
         at = _put_length(out, at, count * (22 + address_size(family)))
         if kind == BROKEN:
@@ -128,6 +169,7 @@ def write_answer(people: Population, query: Any, ports: Array, dice: Array, out:
             else:
                 host, low, which = address_of(people, people.found[i])
                 at = _put_address(out, put_id(out, at, people.ids[people.found[i]]), family, host, low, ports[which])
+        at = _put_torrents(people, stock, query, sampling, out, at) if query.method != FIND_NODE else at
         out[at], at = _E, at + 1
     at = _put_length(out, _put(out, at, _TID), query.tid_size)
     for i in range(query.tid_size):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import Annotated, Any, NamedTuple
 
@@ -9,7 +10,20 @@ import numpy as np
 
 from engine.memory import private
 from engine.net.addresses import Endpoint
-from engine.sim.answers import MAX_TID, QUERY, ROUTER, put_id, reply_port, write_answer
+from engine.sim.answers import (
+    FIND_NODE,
+    GET_PEERS,
+    MAX_TID,
+    OBJECTOR,
+    QUERY,
+    ROUTER,
+    SAMPLE,
+    client_of,
+    put_id,
+    reply_port,
+    write_answer,
+)
+from engine.sim.library import Stock, make_stock
 from engine.sim.population import (
     FIRST_HOST,
     HONEST,
@@ -35,6 +49,7 @@ WHEEL_MS = 8192
 MAX_WAITING = 1 << 22  # queries on their way; more are lost
 NAT_SECONDS = 30
 BAN_QUERIES, BAN_SECONDS = 50, 10  # as libtorrent does
+_G, _S = b"gs"
 
 
 class Score(IntEnum):
@@ -43,6 +58,7 @@ class Score(IntEnum):
     MALFORMED = auto()
     TO_ROUTER = auto()
     TO_NOBODY = auto()
+    SAMPLE_QUERIES = auto()
     BANS = auto()
     LOST_ON_LINK = auto()
     NAT_PEAK = auto()
@@ -60,6 +76,7 @@ VISIT = np.dtype([("nat_second", "i4"), ("period", "u2"), ("queries", "u1"), ("a
 
 class World(NamedTuple):
     people: Population
+    stock: Stock
     link: Annotated[Array, LINK]
     visits: Annotated[Array, VISIT]
     waiting: Annotated[Array, QUERY]  # linked lists; cell 0 ends them
@@ -120,7 +137,7 @@ def _listens(world: World, node: int, now: int) -> bool:
 
 
 @inline
-def _hold(world: World, envelope: Any, data: Array, node: int, port: int, now: int) -> None:
+def _hold(world: World, envelope: Any, data: Array, node: int, method: int, port: int, now: int) -> None:
     """Keep a query until its round trip is over: log-normal by node, with some jitter."""
     link, fixed = world.link[0], trait(world.people, node, 5)
     normal = math.sqrt(-2 * math.log(_unit(fixed))) * math.cos(2 * math.pi * _unit(fixed >> 24))
@@ -139,6 +156,7 @@ def _hold(world: World, envelope: Any, data: Array, node: int, port: int, now: i
         node,
         size,
     )
+    query.method = method
     for i in range(size):
         query.tid[i] = data[at + i]
     query.target = shift_right(swap(load64(data, span(world.spans, TARGET)[0])), 64 - ID_BITS)
@@ -164,8 +182,12 @@ def accept(world: World, packets: Packets, count: int, port: int, now: int) -> N
         score[Score.TO_ROUTER.value] += to_router
         score[Score.TO_NOBODY.value] += node == -1
         heard = _through_link(world, node, now) and (to_router or (node >= 0 and _listens(world, node, now)))
+        initial = data[span(spans, METHOD)[0]]
+        method = SAMPLE if initial == _S else GET_PEERS if initial == _G else FIND_NODE
+        score[Score.SAMPLE_QUERIES.value] += method == SAMPLE
+        heard = heard and not (method == SAMPLE and client_of(people, node) > OBJECTOR)
         if heard and _unit(roll(world.dice)) >= world.link[0].loss:
-            _hold(world, envelope, data, node, port, now)
+            _hold(world, envelope, data, node, method, port, now)
 
 
 @kernel
@@ -179,7 +201,9 @@ def emit(world: World, packets: Packets, port: int, now: int) -> int:
             if count == len(packets.envelopes):
                 return count
             query, envelope = world.waiting[cell], packets.envelopes[count]
-            envelope.size = write_answer(people, query, world.ports, world.dice, packets.data[count * packets.slot :])
+            envelope.size = write_answer(
+                people, world.stock, query, world.ports, world.dice, packets.data[count * packets.slot :]
+            )
             envelope.host, envelope.low, envelope.port = query.host, query.low, query.port
             if query.node == ROUTER:
                 envelope.own_host, envelope.own_low = host_numbered(people, -1)
@@ -205,7 +229,9 @@ def _describe(people: Population, ids: Bytes, router: Longs) -> None:
 class Network:
     """Call `emit` for each port in turn, until it gives less than a full batch."""
 
-    def __init__(self, scenario: Scenario, first_port: int) -> None:
+    def __init__(
+        self, scenario: Scenario, first_port: int, hashes: Sequence[bytes] = (), peer_ports: Sequence[int] = ()
+    ) -> None:
         people, link = populate(scenario), np.zeros(1, LINK)
         link["loss"], link["rtt_ms"], link["rate"] = scenario.loss, scenario.rtt_ms, scenario.link_rate
         link["nat_entries"] = scenario.nat_entries
@@ -213,6 +239,7 @@ class Network:
         self.live = int((people.kinds == HONEST).sum())
         self.world = World(
             people,
+            make_stock(people.ids, hashes, peer_ports),
             link,
             private(scenario.nodes, VISIT, dense=True),
             private(MAX_WAITING, QUERY),

@@ -19,4 +19,5 @@ class Scenario:
     sybils: int = 0  # of the nodes, live ones whose IDs share their first 40 bits
     link_rate: float = 0.0  # queries a second that the crawler's link carries; 0 for any number
     nat_entries: int = 0  # destinations that the crawler's NAT holds for 30 s each; 0 for no NAT
+    torrents: int = 0
     family: int = 0

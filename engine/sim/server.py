@@ -1,5 +1,6 @@
 """Serves a simulated network over loopback UDP, from a process of its own."""
 
+import contextlib
 import errno
 import multiprocessing
 import select
@@ -14,6 +15,7 @@ import numpy as np
 from engine.net.addresses import Endpoint
 from engine.net.udp import IP_PKTINFO, make_batch, open_socket, receive, send
 from engine.procs.children import fork
+from engine.sim.library import invent
 from engine.sim.network import Network, Score, accept, emit
 from engine.sim.population import PORTS
 from engine.sim.scenario import Scenario
@@ -51,8 +53,10 @@ def _bind_ports(family: int) -> list[socket.socket]:
     raise Failure("cannot start the simulated network: all of its ports are taken.")
 
 
-def _serve(scenario: Scenario, sockets: list[socket.socket], pipe: Connection) -> None:
-    network = Network(scenario, sockets[0].getsockname()[1])
+def _serve(
+    scenario: Scenario, sockets: list[socket.socket], pipe: Connection, hashes: list[bytes], peer_ports: list[int]
+) -> None:
+    network = Network(scenario, sockets[0].getsockname()[1], hashes, peer_ports)
     world, trouble, curve = network.world, np.zeros(1, np.int64), Curve()
     inbox, outbox = (make_batch(make_packets(BATCH, scenario.family), many_addresses=True) for _ in range(2))
     commands: dict[str, Callable[..., Any]] = {
@@ -87,9 +91,15 @@ def _serve(scenario: Scenario, sockets: list[socket.socket], pipe: Connection) -
 
 class Simulation:
     def __init__(self, scenario: Scenario) -> None:
+        self.infos = invent(scenario.torrents, scenario.seed)
+        self._stack, peer_ports = contextlib.ExitStack(), []
+        if self.infos:
+            from engine.sim.peers import Peers
+
+            peer_ports = self._stack.enter_context(Peers(self.infos)).ports
         sockets = _bind_ports(scenario.family)
         self._pipe, theirs = multiprocessing.Pipe()
-        self._process = fork("network", lambda: _serve(scenario, sockets, theirs))
+        self._process = fork("network", lambda: _serve(scenario, sockets, theirs, list(self.infos), peer_ports))
         theirs.close()
         for sock in sockets:
             sock.close()
@@ -102,6 +112,7 @@ class Simulation:
         self._process.kill()
         self._process.join()
         self._pipe.close()
+        self._stack.close()
 
     def score(self) -> dict[str, int]:
         return dict(self._call("score"))

@@ -1,6 +1,6 @@
 """Picks the next nodes to ask, writes their queries, and gives up on the silent ones.
 
-Order of service: probes of the link, new and stored addresses in turn, addresses that waited for
+Order of service: probes of the link, samples, new and stored addresses in turn, addresses that waited for
 their host, repeats while spreading, the closing wave, the retries, and last the survey.
 """
 
@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from engine.counters import Count
+from engine.net.allowance import HOST_BURST, HOST_REST_MS, spend
 from engine.net.gate import permits
 from engine.sweep.board import COHORT_MS, COHORTS, PROBES, SENT
 from engine.sweep.idspace import NEAR_LEVELS, aim, choose, far_target, release_claim, warm_claim, warm_summaries
+from engine.sweep.sampling import note_query, queue_if_due
 from engine.sweep.state import (
     ANSWERED_IN_QUEUE,
     DEFERRED,
@@ -24,6 +26,9 @@ from engine.sweep.state import (
     QUEUED,
     RETRIED,
     RETRY,
+    SAMPLE_DUE,
+    SAMPLES,
+    SAMPLING,
     SEEDS,
     SHARED,
     WAITING,
@@ -36,13 +41,12 @@ from engine.sweep.state import (
 )
 from engine.sweep.table import LOOKAHEAD, account_of, low_of, warm_node
 from engine.wire.packets import Packets, make_packets
-from engine.wire.queries import find_node
+from engine.wire.queries import find_node, query
 from engine.wire.tid import SERIALS, make_tid, query_hash, target_of
 from storage.compiled import Longs, inline, kernel, wide
 from storage.machine import below, prefetch, roll, store32, store64, swap
 from storage.rows import FORGER, RESPONSIVE, ROUTER
 
-HOST_BURST, HOST_REST_MS = 8, 10_250  # at most 8 queries to one host in any 10 s, with room for jitter
 MAX_HOST_MISSES = 4  # with so many misses in a row, a host that must rest is not waited for,
 VOUCHERS = 3  # unless this many nodes name an address there that is still untried
 ROUTER_ATTEMPTS = 5
@@ -55,8 +59,12 @@ LAST_THRESHOLD = 160  # in units of `hopeless`: a millionth of a node
 THRESHOLD_STEP, THRESHOLD_SAMPLES = 8, 2048
 SCAN_STEP = 8192  # nodes weighed in one call, so that replies do not wait
 
-_SAMPLE = find_node(b"I" * 20, b"T" * 20, b"XXXX")
-_TARGET_AT, _TID_AT, _SIZE = _SAMPLE.index(b"TTTT"), _SAMPLE.index(b"XXXX"), len(_SAMPLE)
+# The two queries differ only from the method on, and end alike.
+_FIND = find_node(b"I" * 20, b"T" * 20, b"XXXX")
+_SAMPLE = query("sample_infohashes", {"id": b"I" * 20, "target": b"T" * 20}, b"XXXX")
+_TARGET_AT, _METHOD_AT, _TID_FROM_END = _FIND.index(b"TTTT"), _FIND.index(b"9:find"), len(_FIND) - _FIND.index(b"XXXX")
+_SIZE, _SAMPLE_SIZE = len(_FIND), len(_SAMPLE)
+_FORMS = np.frombuffer(_FIND.ljust(_SAMPLE_SIZE) + _SAMPLE, np.uint8)
 
 
 def make_queries(count: int, family: int, node_id: bytes) -> Packets:
@@ -186,6 +194,8 @@ def _worth_a_wave(state: State, node: Any, gain: float) -> bool:
 @inline
 def _pick(state: State, turn: int, wave: bool) -> int:
     cursor = state.cursor[0]
+    if queued(state, SAMPLES):
+        return pop(state, SAMPLES)
     if queued(state, SEEDS) and (cursor.seeds_first or turn & 1 or not queued(state, FRESH)):
         return pop(state, SEEDS)
     if queued(state, FRESH):
@@ -209,16 +219,17 @@ def _pass_gate(state: State, number: int, now: int) -> bool:
     if rested >= HOST_REST_MS:
         account.host_burst = 0
     # Repeats leave half of a shared host's allowance to the nodes that have not answered yet.
-    if account.host_burst < (HOST_BURST // 2 if repeat and account.flags & SHARED else HOST_BURST):
+    allowed = account.host_burst < (HOST_BURST // 2 if repeat and account.flags & SHARED else HOST_BURST)
+    if allowed and (not state.sampler.on or spend(state.sampler.allowance, node.host, now, HOST_BURST)):
         account.host_burst, account.host_sent = account.host_burst + 1, now
         account.host_misses = min(account.host_misses + (not repeat), MAX_HOST_MISSES)
         return True
-    barren = account.host_misses == MAX_HOST_MISSES and rested > state.orders[0].timeout
+    barren = not allowed and account.host_misses == MAX_HOST_MISSES and rested > state.orders[0].timeout
     vouched_for = node.flags & ROUTER or (node.degree >= VOUCHERS and not node.strikes)
     if barren and not repeat and not vouched_for:
         node.strikes = GIVEN_UP
         state.tally.counts[Count.CROWDED_HOST.value] += 1
-    elif not repeat:
+    elif not repeat or node.fame & SAMPLE_DUE:
         push(state, DEFERRED, number)
     return False
 
@@ -229,6 +240,7 @@ def _await_reply(state: State, number: int, now: int, probe: bool) -> None:
     cohort = 3 * (now // COHORT_MS % COHORTS)
     if node.flags & (RESPONSIVE | ROUTER) == RESPONSIVE and not node.strikes:
         probe = probe or since(now, node.sent) < PROBE_AGE_MS
+    probe = probe and not node.fame & SAMPLING  # some clients ignore it
     node.flags = node.flags & ~PROBED | (PROBED if probe else 0)
     state.tally.cohorts[cohort + SENT] += 1
     state.tally.cohorts[cohort + PROBES] += probe
@@ -246,10 +258,16 @@ def _write_query(state: State, number: int, target: int, packets: Packets, slot:
     state.tally.counts[Count.QUERIES.value] += 1
     envelope.host, envelope.low, envelope.port = node.host, low_of(state, number), node.port
     hashed = query_hash(state.secret, state.sweep, envelope.host, envelope.low, serial)
+    if state.sampler.on:
+        sampling = node.fame & SAMPLE_DUE != 0
+        note_query(node, sampling)
+        envelope.size = _SAMPLE_SIZE if sampling else _SIZE
+        for i in range(_METHOD_AT, envelope.size):
+            packets.data[at + i] = _FORMS[sampling * _SAMPLE_SIZE + i]
     store64(packets.data, at + _TARGET_AT, swap(target_of(target, hashed)))
     store64(packets.data, at + _TARGET_AT + 8, roll(state.dice))
     store32(packets.data, at + _TARGET_AT + 16, roll(state.dice))
-    store32(packets.data, at + _TID_AT, make_tid(hashed, serial, node.port))
+    store32(packets.data, at + envelope.size - _TID_FROM_END, make_tid(hashed, serial, node.port))
 
 
 @inline
@@ -259,6 +277,7 @@ def _ask_one(state: State, number: int, now: int, purpose: int, spare: int, pack
     needless = node.flags & (WAITING | ANSWERED_IN_QUEUE)
     node.flags &= ~(QUEUED | ANSWERED_IN_QUEUE)
     if needless or (not node.answers and node.strikes >= _attempts(state, node)):
+        queue_if_due(state, number)
         return 0
     first = not node.pending and not node.answers
     # Scouts are not waited for. They go ahead of the query that is, which has to be the latest.
@@ -286,7 +305,8 @@ def _ask_one(state: State, number: int, now: int, purpose: int, spare: int, pack
 def _swap_packets(packets: Packets, first: int, second: int) -> None:
     a, b = packets.envelopes[first], packets.envelopes[second]
     a.host, a.low, a.port, b.host, b.low, b.port = b.host, b.low, b.port, a.host, a.low, a.port
-    for at in range(_SIZE):
+    a.size, b.size = b.size, a.size
+    for at in range(max(a.size, b.size)):
         here, there = first * packets.slot + at, second * packets.slot + at
         packets.data[here], packets.data[there] = packets.data[there], packets.data[here]
 
@@ -356,9 +376,10 @@ def expire(state: State, now: int) -> None:
         node = state.nodes[flight.node]
         if node.flags & WAITING and node.sent == flight.sent:
             land(state, node)
-            node.strikes = min(node.strikes + 1, GIVEN_UP - 1)
+            node.strikes = min(node.strikes + (node.fame & SAMPLING == 0), GIVEN_UP - 1)
             state.tally.counts[Count.TIMEOUTS.value] += 1
             _retry_if_due(state, wide(flight.node))
+            queue_if_due(state, wide(flight.node))
 
 
 @kernel

@@ -8,6 +8,7 @@ from engine.net.shares import owner_of
 from engine.sweep.asking import land
 from engine.sweep.board import COHORT_MS, COHORTS, PROBES_ANSWERED
 from engine.sweep.idspace import WIDEST_BALL, observe, recall_answers, told_before, warm_cells
+from engine.sweep.sampling import note_answer, queue_if_due, take_samples, welcome
 from engine.sweep.state import (
     ANSWERED_IN_QUEUE,
     ASKED_OWN,
@@ -51,6 +52,8 @@ def _credit(state: State, number: int, reply: Any, rtt: int, forged: bool, wall:
         counts[Count.RESPONSIVE.value] += in_zone
         counts[Count.LATE_FINDS.value] += node.flags & LATE != 0 and not forged
         node.flags |= RESPONSIVE | (ANSWERED_IN_QUEUE if node.flags & QUEUED else 0)
+        if state.sampler.on and not forged and not node.flags & ROUTER:
+            welcome(state, node, reply, wall)
     # A node that is asked again has news for the store only if it changed, or much time has passed.
     news = first or forged or node.id != top_of(reply) or node.flags & RETRIED or wall > node.named + 60
     if news and (in_zone or node.flags & MENTIONED):
@@ -113,8 +116,8 @@ def _remember(state: State, node: Any, radius: int) -> None:
 
 
 @inline
-def _hear_one(state: State, number: int, reply: Any, contacts: Array, own_id: int, wall: int) -> None:
-    node, tally = state.nodes[number], state.tally
+def _hear_one(state: State, number: int, reply: Any, listed: Array, own_id: int, wall: int) -> None:
+    node, tally, contacts = state.nodes[number], state.tally, listed[: max(reply.contacts, 0)]
     node.pending &= ~(1 << reply.serial)
     # Only the last query's target and time are kept. A reply to an earlier one still counts.
     latest, rtt = reply.serial == node.serial, since(reply.arrived, node.sent)
@@ -126,6 +129,7 @@ def _hear_one(state: State, number: int, reply: Any, contacts: Array, own_id: in
             land(state, node)
     elif node.flags & RETRIED:
         rtt += state.orders[0].timeout
+    sampled = note_answer(state, node, reply, latest, wall)
     if reply.contacts < 0:
         tally.counts[Count.ERROR_REPLIES.value] += 1
         return
@@ -148,6 +152,8 @@ def _hear_one(state: State, number: int, reply: Any, contacts: Array, own_id: in
     if forged:
         tally.counts[Count.FORGED_IDS.value] += 1
         return
+    if sampled:
+        take_samples(state, reply, listed[len(contacts) :])
     earlier = recall_answers(state, node)
     _forward(
         state, reply, contacts, earlier, latest, _traits(state, contacts, radius if latest else 0, earlier), own_id
@@ -161,16 +167,17 @@ def _hear_one(state: State, number: int, reply: Any, contacts: Array, own_id: in
 def hear(
     state: State, replies: Annotated[Array, REPLY, READ_ONLY], contacts: FrozenContacts, own_id: int, wall: int
 ) -> None:
-    """The journal and each part of the outbox must have room for all of it."""
+    """The journal, the sampler and each part of the outbox must have room for all of it."""
     end = 0
     for i in range(len(replies)):
         warm(state, replies, i, True)
         coming = replies[min(i + 6, len(replies) - 1)]
         warm_cells(state, wide(state.nodes[max(0, find(state, coming.host, coming.low, coming.port))].target))
         reply = replies[i]
-        start, end = end, end + max(reply.contacts, 0)
+        start, end = end, end + max(reply.contacts, 0) + max(reply.samples, 0)
         number = find(state, reply.host, reply.low, reply.port)
         if number >= 0 and state.nodes[number].pending >> reply.serial & 1:
             _hear_one(state, number, reply, contacts[start:end], own_id, wall)
+            queue_if_due(state, number)
         else:
             state.tally.counts[Count.REPLAYED.value] += 1

@@ -14,12 +14,14 @@ from engine.sweep.estimate import call_roll
 from engine.sweep.governor import EARLY_QUERIES, EARLY_SHARE, probe_share
 from engine.sweep.hearing import hear
 from engine.sweep.idspace import NEAR_BLOCKS, NEAR_LEVELS, SCRATCH
-from engine.sweep.state import ANSWER, CURSOR, DEFERRED, FLIGHT, NODE, QUEUES, SEEDS, State
+from engine.sweep.state import ANSWER, CURSOR, DEFERRED, FLIGHT, NODE, QUEUES, SEEDS, Sampler, State
 from engine.sweep.table import plant, rank_seeds, rehash, take_contacts, write_degrees
-from engine.wire.replies import CONTACT, MAX_CONTACTS
+from engine.wire.replies import CONTACT, MAX_CONTACTS, MAX_SAMPLES
 from storage.compiled import Array
 from storage.rows import ROUTER, ROW6, V6, converted, ordered
 from storage.snapshots import EDGE
+from storage.torrents.rests import REST
+from storage.torrents.sightings import SIGHTING
 
 MAX_NODES = 1 << 26  # in one sweep of one family; further addresses are counted and dropped
 MAX_IN_FLIGHT = 1 << 21
@@ -47,8 +49,18 @@ def router_rows(routers: list[Endpoint]) -> Array:
     return rows
 
 
+def make_sampler(allowance: Array, directory: Array, resting: Array) -> Sampler:
+    outputs = private(MAX_REPLIES, REST), private(MAX_REPLIES * MAX_SAMPLES + 1, SIGHTING)
+    return Sampler(bool(len(allowance)), allowance, directory, resting, *outputs)
+
+
+NO_SAMPLER = make_sampler(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, REST))
+
+
 class Shard:
-    def __init__(self, board: Board, family: int, sender: int, gate: Gate, node_id: bytes) -> None:
+    def __init__(
+        self, board: Board, family: int, sender: int, gate: Gate, node_id: bytes, sampler: Sampler = NO_SAMPLER
+    ) -> None:
         self.family, self.sender = family, sender
         self.queries = make_queries(SEND_BATCH, family, node_id)
         self._flush_rows = [max(rows // board.senders, LEAST_FLUSH_ROWS) for rows in FLUSH_ROWS]
@@ -86,6 +98,7 @@ class Shard:
             tally=board.tally(family, sender),
             atlas=board.atlas(family),
             gate=gate,
+            sampler=sampler,
             family=family,
             sweep=int(board.orders[family]["sweep"]),
         )
@@ -112,6 +125,13 @@ class Shard:
         """Afterwards, the other senders' contacts wait in the outbox."""
         hear(self.state, replies, contacts, self._own_id, wall)
         self.take(self.empty_outbox(self.sender), wall)
+
+    def empty_sampler(self) -> tuple[bytes, bytes]:
+        """Sightings and rests. Call it after each `hear`."""
+        sampler, cursor = self.state.sampler, self._cursor
+        found = sampler.sightings[: cursor["sightings"]].tobytes(), sampler.rests[: cursor["rests"]].tobytes()
+        cursor["sightings"] = cursor["rests"] = 0
+        return found
 
     def take(self, contacts: Array, wall: int) -> None:
         self._make_room(len(contacts))
@@ -155,9 +175,9 @@ class Shard:
         cursor = self._cursor
         spread = cursor["recent"] - cursor["spread"] if cursor["nodes"] < self._orders["sparse"] else 0
         survey = min(self._orders["survey"], cursor["nodes"]) - cursor["surveyed"]
-        fresh, seeds, retries, _ = self._queued()
+        fresh, seeds, retries, _, samples = self._queued()
         first = (fresh + seeds) * (1 + SCOUTS if cursor["nodes"] - fresh - seeds < self._orders["scouted"] else 1)
-        return int(first + retries + cursor["due_deferred"] + cursor["wave_left"] + spread + survey)
+        return int(first + retries + samples + cursor["due_deferred"] + cursor["wave_left"] + spread + survey)
 
     @property
     def backlog(self) -> int:
@@ -173,12 +193,12 @@ class Shard:
     def report(self, occupied: bool) -> None:
         """`occupied` says that the sender has work that the shard cannot see."""
         cursor = self._cursor
-        fresh, seeds, retries, deferred = self._queued()
+        fresh, seeds, retries, deferred, samples = self._queued()
         busy = self.wanted() > cursor["due_deferred"] or occupied or self.state.outbox_used.any()
         self._standing[0] = (
             self.state.sweep,
             fresh + seeds,
-            retries,
+            retries + samples,
             deferred,
             cursor["waiting"],
             busy,

@@ -11,6 +11,8 @@ from engine.wire.replies import Contacts
 from storage.compiled import Array, Longs, Words, inline, wide
 from storage.rows import V6, WideRows
 from storage.snapshots import EDGE
+from storage.torrents.rests import REST
+from storage.torrents.sightings import SIGHTING
 
 # A node's flags, beside the store's RESPONSIVE, ROUTER and FORGER.
 MENTIONED = 1 << 4
@@ -26,8 +28,9 @@ SHARED = 1 << 13  # it keeps the account of a host with lodgers
 RETRIED = 1 << 14
 MOVED = 1 << 15  # named in a later period of the census than its last row
 
-# A node's `fame`: a count of mentions from far buckets, and two flags.
+# A node's `fame`: a count of mentions from far buckets, and flags.
 FAME, SEED, CLUSTERED = 7, 8, 16
+SAMPLE_DUE, SAMPLE_ASKED, SAMPLING = 32, 64, 128  # the last says so of its latest query
 # A contact's `traits`, beside CLUSTERED: its ID is far closer to others than chance allows.
 FROM_AFAR, BY_WAVE = 1, 2
 
@@ -63,7 +66,9 @@ ANSWER = np.dtype([("target", "u4"), ("radius", "u4"), ("previous", "u4")])
 FLIGHT = np.dtype([("node", "u4"), ("sent", "u4")])
 CURSOR = np.dtype(
     [
-        *((name, "i8") for name in ("nodes", "answers", "journal", "edges", "recent")),  # entries so far
+        *(
+            (name, "i8") for name in ("nodes", "answers", "journal", "edges", "recent", "sightings", "rests")
+        ),  # entries so far
         *((name, "i8") for name in ("flights_in", "flights_out", "waiting")),
         ("spread", "i8"),  # the next entry of `recent` to ask again while spreading
         ("due_deferred", "i8"),  # deferred nodes to try again now
@@ -73,8 +78,19 @@ CURSOR = np.dtype(
         ("note", "i8"),  # the next node to check for a new degree
     ]
 )
-QUEUES = 4
-FRESH, SEEDS, RETRY, DEFERRED = range(QUEUES)
+QUEUES = 5
+FRESH, SEEDS, RETRY, DEFERRED, SAMPLES = range(QUEUES)
+
+
+class Sampler(NamedTuple):
+    """What --torrents adds to a sweep."""
+
+    on: bool
+    allowance: Longs
+    directory: Longs
+    resting: Annotated[Array, REST]  # as the sweep began
+    rests: Annotated[Array, REST]  # these two are on their way to the indexer
+    sightings: Annotated[Array, SIGHTING]
 
 
 class State(NamedTuple):
@@ -102,6 +118,7 @@ class State(NamedTuple):
     tally: Tally
     atlas: Atlas
     gate: Gate
+    sampler: Sampler
     family: int
     sweep: int
 

@@ -19,6 +19,15 @@ RATE_SECONDS, NEW_SECONDS = 3, 60  # new nodes arrive flush by flush, so their r
 
 
 @dataclass(frozen=True)
+class TorrentFigures:
+    funnel: Array  # by Funnel, in this run
+    stored: int
+    hashes: int
+    queued: int
+    in_progress: int
+
+
+@dataclass(frozen=True)
 class Figures:
     """Arrays are by family, then by count or kind."""
 
@@ -46,6 +55,7 @@ class Figures:
     flush_seconds: float
     store_bytes: int
     free_bytes: int
+    torrents: TorrentFigures | None
 
     @property
     def projected(self) -> Array:
@@ -80,6 +90,11 @@ class Observer:
         size = max(sum(course.size for course in conductor.courses), counts[Count.KNOWN], 1)
         left = size - counts[Count.FIRST_QUERIES] + queues["retries"]
         limit, advice = self._limit(queues)
+        torrents, store_bytes = None, int(ledger["bytes"])
+        if commons := crew.commons:
+            gauges = (int(commons.signals[name]) for name in ("torrents", "hashes", "queued", "in_progress"))
+            torrents = TorrentFigures(commons.counts.sum(axis=0), *gauges)
+            store_bytes += int(commons.signals["bytes"])
         self.latest = Figures(
             seconds=now - supervisor.started,
             totals=totals,
@@ -103,8 +118,9 @@ class Observer:
             restarts=dict(supervisor.children.restarts),
             flushes=int(ledger["flushes"]),
             flush_seconds=float(ledger["flush_seconds"]),
-            store_bytes=int(ledger["bytes"]),
-            free_bytes=self._free_bytes(int(ledger["bytes"])),
+            store_bytes=store_bytes,
+            free_bytes=self._free_bytes(store_bytes),
+            torrents=torrents,
         )
         return self.latest
 

@@ -19,7 +19,8 @@ from engine.counters import DROPS, Count
 from engine.net.addresses import split_host_port
 from engine.settings import METRICS
 from engine.sweep.board import BINS_AN_OCTAVE
-from engine.watch.figures import KINDS, LIMITS, TARGET_A_DAY, Observer
+from engine.torrents.messages import LOSSES, STAGES, TRAFFIC, Funnel
+from engine.watch.figures import KINDS, LIMITS, TARGET_A_DAY, Observer, TorrentFigures
 from storage.compiled import Array
 from storage.errors import Failure
 from storage.rows import FAMILY_NAMES
@@ -35,6 +36,18 @@ def _metric(name: str, text: str, labels: str, values: Mapping[Any, Any] | float
     for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
         metric.add_metric([key] if isinstance(key, str) else key, float(value))
     return metric
+
+
+def _torrent_metrics(now: TorrentFigures) -> Iterator[Metric]:
+    def named(counts: list[Funnel]) -> dict[str, int]:
+        return {count.name.lower(): now.funnel[count] for count in counts}
+
+    yield _metric("torrent_funnel_total", "Hashes that reached each stage.", "stage", named(STAGES))
+    yield _metric("torrent_losses_total", "Attempts that stored no torrent.", "reason", named(LOSSES))
+    yield _metric("torrent_traffic_total", "What finding torrents sent and heard.", "kind", named(TRAFFIC))
+    yield _metric("stored_torrents", "Torrents in the store.", "", now.stored)
+    yield _metric("stored_infohashes", "Hashes in the store.", "", now.hashes)
+    yield _metric("torrent_jobs", "Hashes in hand.", "state", {"queued": now.queued, "in_progress": now.in_progress})
 
 
 class _Collector(Collector):
@@ -80,6 +93,7 @@ class _Collector(Collector):
         yield _metric("restarts_total", "Times that a worker was started again.", "process", now.restarts)
         yield _metric("store_bytes", "Size of the store.", "", now.store_bytes)
         yield _metric("free_bytes", "Room left for the store, on its disk and in its quota.", "", now.free_bytes)
+        yield from _torrent_metrics(now.torrents) if now.torrents else ()
         yield SummaryMetricFamily("dhtsweep_flush_seconds", "Commits to the store.", now.flushes, now.flush_seconds)
         running = now.rtts.cumsum().tolist()
         buckets = [(f"{2 ** (edge / BINS_AN_OCTAVE) / 1000:.3g}", running[edge - 1]) for edge in RTT_BINS]

@@ -9,7 +9,8 @@ from typing import Any
 
 from engine.counters import DROPS, Count
 from engine.procs.supervisor import Supervisor
-from engine.watch.figures import TARGET_A_DAY, Figures
+from engine.torrents.messages import STAGES, Funnel
+from engine.watch.figures import TARGET_A_DAY, Figures, TorrentFigures
 from storage.rows import FAMILY_NAMES
 from storage.snapshots import describe
 
@@ -33,7 +34,12 @@ def _lines(now: Figures) -> dict[str, str]:
         "Rate": limit + now.advice,
         "Store": f"{stored[0]:,} mentioned, {stored[1]:,} responsive, {now.store_bytes / 1e6:,.1f} MB",
         "Drops": ", ".join(drops) or "none",
-    }
+    } | ({"Torrents": _funnel(now.torrents)} if now.torrents else {})
+
+
+def _funnel(now: TorrentFigures) -> str:
+    stages = ", ".join(f"{now.funnel[stage]:,} {stage.name.lower().replace('_', ' ')}" for stage in STAGES)
+    return f"{stages}; {now.stored:,} in the store"
 
 
 @contextlib.contextmanager
@@ -105,11 +111,22 @@ def summarize(supervisor: Supervisor, now: Figures) -> dict[str, Any]:
         "stored_responsive": int(now.stored[:, 1].sum()),
         "drops": {reason.name.lower(): totals[reason] for reason in DROPS},
         "cpu_seconds": {name: round(use[0], 2) for name, use in now.usage.items()},
-    }
+    } | ({"torrents": torrent_summary(now.torrents)} if now.torrents else {})
+
+
+def torrent_summary(now: TorrentFigures) -> dict[str, int]:
+    funnel = {count.name.lower(): int(now.funnel[count]) for count in Funnel}
+    return funnel | {"torrents_in_store": now.stored, "infohashes_in_store": now.hashes}
 
 
 def closing_words(summary: dict[str, Any]) -> str:
+    torrents = (
+        "\nTorrents: {stored:,} new of {tried:,} tried. "
+        "The store has {torrents_in_store:,} torrents and {infohashes_in_store:,} infohashes."
+    )
     return (
         "{state} after {seconds:,.1f} s and {queries:,} queries. {description}\n"
         "The store has {stored_mentioned:,} nodes ({stored_responsive:,} responsive), {new_mentioned:,} of them new."
-    ).format(state="Done" if summary["complete"] else "Stopped", **summary)
+    ).format(state="Done" if summary["complete"] else "Stopped", **summary) + (
+        torrents.format(**summary["torrents"]) if "torrents" in summary else ""
+    )

@@ -8,17 +8,19 @@ from storage.compiled import Array, inline
 from storage.machine import leading_zeros
 
 MAX_DEPTH = 32
-FIELDS = 9
-TID, KIND, VERSION, SEEN_AS, METHOD, ID, NODES, NODES6, TARGET = range(FIELDS)
+FIELDS = 11
+TID, KIND, VERSION, SEEN_AS, METHOD, ID, NODES, NODES6, TARGET, SAMPLES, INTERVAL = range(FIELDS)
 _D, _E, _I, _L, _COLON, _MINUS, _ZERO = b"deil:-0"
 
 
 def _code(key: bytes) -> int:
-    return int.from_bytes(b"\1" + key)
+    """A key as the parser holds it: its last eight bytes, behind a marker if there is room."""
+    return int.from_bytes((b"\1" + key)[-8:])
 
 
 _T, _Y, _V, _IP, _Q, _R, _A = map(_code, (b"t", b"y", b"v", b"ip", b"q", b"r", b"a"))
 _ID, _NODES, _NODES6, _TARGET = map(_code, (b"id", b"nodes", b"nodes6", b"target"))
+_SAMPLES, _INTERVAL, _INFO_HASH = map(_code, (b"samples", b"interval", b"info_hash"))
 
 
 @inline
@@ -28,8 +30,10 @@ def _field(depth: int, outer: int, key: int) -> int:
             return TID if key == _T else KIND
         return VERSION if key == _V else SEEN_AS if key == _IP else METHOD if key == _Q else -1
     if depth == 2 and outer == _R:
-        return ID if key == _ID else NODES if key == _NODES else NODES6 if key == _NODES6 else -1
-    return TARGET if depth == 2 and outer == _A and key == _TARGET else -1
+        if key == _ID or key == _NODES:
+            return ID if key == _ID else NODES
+        return NODES6 if key == _NODES6 else SAMPLES if key == _SAMPLES else -1
+    return TARGET if depth == 2 and outer == _A and (key == _TARGET or key == _INFO_HASH) else -1
 
 
 @inline
@@ -66,7 +70,7 @@ def parse(data: Array, spans: Array) -> bool:
             at += 1
             if wants_key:
                 key = 1
-                for i in range(size if size < 7 else 0):
+                for i in range(size if size <= 9 else 0):
                     key = key << 8 | data[at + i]
             elif nesting & 1:
                 _note(spans, _field(63 - leading_zeros(nesting), outer, key), at, size)
@@ -82,12 +86,15 @@ def parse(data: Array, spans: Array) -> bool:
         elif wants_key:
             return False
         elif byte == _I:
+            start = at
             at += at < end and data[at] == _MINUS
             first = at
             while at < end and _is_digit(data[at]):
                 at += 1
             if at == first or at >= end or data[at] != _E:
                 return False
+            if key == _INTERVAL and nesting == 0b111 and outer == _R:
+                _note(spans, INTERVAL, start, at - start)
             at += 1
         elif (byte == _D or byte == _L) and not nesting >> MAX_DEPTH:
             outer = key if nesting == 0b11 else outer

@@ -156,7 +156,7 @@ class Catalog:
                 return
 
     def changes(self, after: int | None = None) -> Changes:
-        """Torrents that were removed, or whose heat has moved by half, since a cursor. Without one, only the cursor."""
+        """Torrents that were removed or whose first sighting or heat moved, since a cursor; without one, none."""
         with self.env.begin() as txn:
             cursor = txn.cursor(self.change_log)
             last = int.from_bytes(cursor.key()) if cursor.last() else 0
@@ -179,7 +179,14 @@ class Catalog:
         for _, other_first, other_last, other_heat, *other_swarm, _ in standings[1:]:
             first, last, heat = min(first, other_first), max(last, other_last), max(heat, other_heat)
             swarm = max(swarm, other_swarm)
-        fields = *msgspec.structs.astuple(body), number, first, last, heat, *(swarm if swarm[0] else [None] * 3)
+        fields: tuple[Any, ...] = (
+            *msgspec.structs.astuple(body),
+            number,
+            first,
+            last,
+            heat,
+            *(swarm if swarm[0] else [None] * 3),
+        )
         return Entry(*fields)
 
 

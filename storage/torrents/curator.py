@@ -8,6 +8,7 @@ import contextlib
 import logging
 import shutil
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from itertools import islice
@@ -41,12 +42,12 @@ class Verdict(StrEnum):
 
 
 class Curator(Catalog):
-    """`quota` is in bytes, for the stores in the folder together."""
+    """`quota` is in bytes, for the stores in the folder together. Unless `at_once`, the caller runs `enforce`."""
 
-    def __init__(self, folder: Path, rules: Rules, quota: int = 0) -> None:
+    def __init__(self, folder: Path, rules: Rules, quota: int = 0, at_once: bool = True) -> None:
         super().__init__(folder, writable=True)
-        self.quota, self._zstd = quota, zstandard.ZstdCompressor(level=5, write_checksum=False)
-        self.enforce(rules)
+        self.rules, self.quota, self._zstd = rules, quota, zstandard.ZstdCompressor(level=5)
+        deque(self.enforce() if at_once else (), 0)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[lmdb.Transaction]:
@@ -66,27 +67,28 @@ class Curator(Catalog):
         with self.writing() as txn:
             txn.put(key, value)
 
-    def enforce(self, rules: Rules) -> None:
-        """Remove what these rules match, as far as they have not been applied yet."""
-        self.rules = rules
+    def enforce(self) -> Iterator[bool]:
+        """Remove what the rules match, as far as they have not been applied yet, in short steps."""
+        rules = self.rules
         if rules.hashes and not self.fact(rules.hash_key):
             blocked = sorted(rules.hashes)
             for start in range(0, len(blocked), SLICE_ROWS):
                 with self.writing() as txn:
                     known = get_rows(self, txn, blocked[start : start + SLICE_ROWS])
                     self._banish(txn, hashes_in(known), [self.read(txn, n) for n in known["number"].tolist()])
+                yield True
             self.keep_fact(rules.hash_key, b"1")
-        checked, last = int(self.fact(rules.text_key) or 0), self.last_number
-        if last - checked > 10 * BATCH:
-            log.info("The filter has changed. Checking %s torrents against it.", f"{last - checked:,}")
-        entries = self.entries(checked)
-        while checked < last:
-            batch = list(islice(entries, BATCH))
+        checked = int(self.fact(rules.text_key) or 0)
+        if self.last_number - checked > 10 * BATCH:
+            log.info("The filter has changed. Checking %s torrents against it.", f"{self.last_number - checked:,}")
+        while checked < (last := self.last_number):
+            batch = list(islice(self.entries(checked), BATCH))
             refused = [entry for entry in batch if rules.refuses(entry.name, entry.files()[0])]
             checked = batch[-1].number if batch else last
             with self.writing() as txn:
                 self._banish(txn, [], refused)
                 txn.put(rules.text_key, b"%d" % checked)
+            yield True
 
     def add(self, torrents: Sequence[Torrent]) -> list[Verdict]:
         """Store torrents in one commit. One that is already there stays as it is."""
@@ -199,8 +201,9 @@ class Curator(Catalog):
         old = get_rows(self, txn, hashes_in(rows))
         new = joined(old, rows)
         places = keys_of(new).searchsorted(keys_of(old))
-        warmer = (old["number"] > 0) & (np.floor(2 * new["heat"][places]) != np.floor(2 * old["heat"]))
-        self._log_changes(txn, old["number"][warmer].tolist())
+        warmer = np.floor(2 * new["heat"][places]) != np.floor(2 * old["heat"])
+        moved = (old["number"] > 0) & (warmer | (new["first_seen"][places] != old["first_seen"]))
+        self._log_changes(txn, old["number"][moved].tolist())
         if self.rules.hashes:
             blocked = np.fromiter((key in self.rules.hashes for key in hashes_in(new)), bool, len(new))
             new["state"][blocked & (new["number"] == 0)] = State.FILTERED

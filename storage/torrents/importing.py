@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from io import BufferedReader
 from pathlib import Path
 
+from storage.output import printable
 from storage.torrents import metainfo
 from storage.torrents.curator import BATCH, Curator
 from storage.torrents.exchange import from_json
@@ -75,4 +76,4 @@ class Import:
     def _complain(self, message: str) -> None:
         self.counts["unreadable"] += 1
         if self.counts["unreadable"] <= SHOWN_ERRORS:
-            log.warning("%s.", "".join(letter if letter.isprintable() else "?" for letter in message))
+            log.warning("%s.", printable(message))
