@@ -14,7 +14,7 @@ if __name__ == "__main__":
     from engine.bench.suite import parse, run
 
     options = parse(sys.argv[1:])
-    if options.peer and not isolated:
+    if (options.peer or options.fetches) and not isolated:
         sys.exit("bench: a peer runs only in a network namespace, and the kernel refused one. Try it as root.")
     try:
         run(options)

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from engine.bench.fetches import fetches
 from engine.bench.measure import measure
 from engine.bench.sweeps import CRAWLER, MARKS, Result, own_command, score, time_command
 from engine.sim.scenario import MAX_NODES, MIN_NODES, Scenario
@@ -40,6 +41,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--timeout", type=float, default=300, help="interrupt any run after this many seconds")
     parser.add_argument("--read", action="store_true", help="also time the commands that read each store")
     parser.add_argument("--again", action="store_true", help="sweep again after churn: ranked, unranked and cold")
+    parser.add_argument(
+        "--fetches", type=int, nargs="+", help="in place of sweeps, fetch so many torrents beside libtorrent"
+    )
     parser.add_argument("--plot", type=Path, help="draw coverage against queries and time in this image")
     parser.add_argument("--json", action="store_true", help="print one JSON object a run")
     options = parser.parse_args(arguments)
@@ -79,6 +83,15 @@ def _runs(options: argparse.Namespace, condition: str, scenario: Scenario) -> It
         yield theirs
 
 
+def _all_runs(options: argparse.Namespace) -> Iterator[Result]:
+    for count in options.fetches or ():
+        yield from fetches(count, options.seed, options.timeout)
+    for nodes in () if options.fetches else options.nodes:
+        for condition in CONDITIONS if "all" in options.conditions else options.conditions:
+            scenario = dataclasses.replace(Scenario(nodes, options.seed), **CONDITIONS[condition])  # type: ignore[arg-type]
+            yield from _runs(options, condition, scenario)
+
+
 def _plot(results: list[Result], path: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -96,17 +109,16 @@ def _plot(results: list[Result], path: Path) -> None:
 
 def run(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:  # fill the compile cache
-        measure([*CRAWLER, "--demo", "20", "--duration", "0.1", "--metrics", "off", "--data", folder], 300)
+        measure(
+            [*CRAWLER, "--demo", "20", "--torrents", "--duration", "0.1", "--metrics", "off", "--data", folder], 300
+        )
         measure([*CRAWLER, "dump", "--data", folder], 300)
     results = []
-    for nodes in options.nodes:
-        for condition in CONDITIONS if "all" in options.conditions else options.conditions:
-            scenario = dataclasses.replace(Scenario(nodes, options.seed), **CONDITIONS[condition])  # type: ignore[arg-type]
-            for result in _runs(options, condition, scenario):
-                results.append(result)
-                shown = {key: round(v, 4) if isinstance(v, float) else v for key, v in result.figures.items()}
-                text = f"{result.name}\n  " + "  ".join(f"{key}={value}" for key, value in shown.items())
-                print(json.dumps({"name": result.name} | shown) if options.json else text)
-                sys.stdout.flush()
+    for result in _all_runs(options):
+        results.append(result)
+        shown = {key: round(v, 4) if isinstance(v, float) else v for key, v in result.figures.items()}
+        text = f"{result.name}\n  " + "  ".join(f"{key}={value}" for key, value in shown.items())
+        print(json.dumps({"name": result.name} | shown) if options.json else text)
+        sys.stdout.flush()
     if options.plot:
         _plot(results, options.plot)

@@ -1,6 +1,7 @@
 """Invented torrents, and which simulated nodes hold them."""
 
 import hashlib
+import itertools
 import random
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,7 +21,13 @@ WORDS = (
     "さくら みなと 物語 カメラ ひかり 旅 ほし 東京",
     "바다 겨울 정원 등대 여행 별빛",
 )
-KINDS = (("mkv", "1080p", 9), ("flac", "FLAC", 7), ("epub", "Books", 6), ("iso", "x86-64", 9), ("jpg", "Photos", 6))
+KINDS = (
+    ("mkv", "1080p", 24),
+    ("flac", "FLAC", 22),
+    ("epub", "Books", 19),
+    ("iso", "x86-64", 24),
+    ("jpg", "Photos", 20),
+)
 
 
 class Stock(NamedTuple):
@@ -34,14 +41,18 @@ def invent(count: int, seed: int, size: int = 2000) -> dict[bytes, bytes]:
     """Info dictionaries of about `size` bytes or more, by hash."""
     dice, infos = random.Random(seed), {}
     for _ in range(count):
-        words, (ending, label, digits) = dice.choice(WORDS[:1] * 4 + WORDS).split(), dice.choice(KINDS)
-        paths = (
-            f"{i + 1:02} {' '.join(dice.sample(words, 2))}.{ending}" for i in range(int(dice.expovariate(1 / 30)) + 1)
-        )
-        files = [{"length": dice.randrange(10**digits), "path": [path]} for path in paths]
+        words, (ending, label, piece_bits) = dice.choice(WORDS[:1] * 4 + WORDS).split(), dice.choice(KINDS)
+        file_count = int(dice.expovariate(1 / 30)) + 1
+        pieces = max(50, (size - 50 * file_count) // 20)
+        ends = [0, *sorted(dice.sample(range(1, pieces << piece_bits), file_count - 1)), pieces << piece_bits]
+        files = [
+            {"length": end - start, "path": [f"{number:02} {' '.join(dice.sample(words, 2))}.{ending}"]}
+            for number, (start, end) in enumerate(itertools.pairwise(ends), 1)
+        ]
         name = f"{'.'.join(dice.sample(words, 3))}.{dice.randrange(1920, 2027)}.[{label}]"
-        pieces = dice.randbytes(20 * max(1, (size - 50 * len(files)) // 20))
-        info = encode({"files": files, "name": name, "piece length": 1 << 22, "pieces": pieces})
+        info = encode(
+            {"files": files, "name": name, "piece length": 1 << piece_bits, "pieces": dice.randbytes(20 * pieces)}
+        )
         infos[hashlib.sha1(info).digest()] = info
     return infos
 

@@ -13,7 +13,7 @@ from engine.torrents.traffic import ADMITTED, FORBIDDEN, halves
 from engine.wire.replies import MAX_CONTACTS
 
 CLOSEST = 8  # BEP 5: so many nodes hold a torrent's peers
-PARALLEL = 2
+PARALLEL = 2  # queries in flight at first; each that ends without pausing the lookup adds one
 MAX_QUERIES = 48
 ROUTER_ATTEMPTS = 3
 PATIENCE, RECHECK = 60.0, 0.5  # seconds to wait for hosts that must rest
@@ -45,6 +45,7 @@ class Lookup:
         self._untried: list[tuple[int, bytes]] = []  # in order of distance
         self._known: set[bytes] = set()
         self._queries = self._in_flight = 0
+        self._parallel = PARALLEL
         self._running = self._queued = False
         self._give_up_at = 0.0
 
@@ -53,7 +54,7 @@ class Lookup:
         self._go_on()
 
     def pause(self) -> None:
-        self._running = False
+        self._running, self._parallel = False, PARALLEL
 
     def suggest(self, address: bytes, distance: int = 0) -> None:
         if address not in self._known:
@@ -71,7 +72,7 @@ class Lookup:
         return self.answered[CLOSEST - 1] if len(self.answered) >= CLOSEST else _FAR
 
     def _go_on(self) -> None:
-        if self._running and not self._queued and self._in_flight < PARALLEL:
+        if self._running and not self._queued and self._in_flight < self._parallel:
             self._queued = True
             self.rpc.traffic.queue(self._turn)
 
@@ -111,7 +112,7 @@ class Lookup:
         return None
 
     def _hear(self, address: bytes, body: Body | None) -> None:
-        self._in_flight -= 1
+        self._in_flight, self._parallel = self._in_flight - 1, min(self._parallel + self._running, CLOSEST)
         if body and (distance := (top := int.from_bytes(body[b"id"][:8])) ^ self._target) >= FORGED:
             bisect.insort(self.answered, distance)
             self._learn(body.get(NODES[self.rpc.family]))

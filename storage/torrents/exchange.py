@@ -9,8 +9,7 @@ from msgspec import Meta
 
 from storage.torrents.catalog import Entry
 from storage.torrents.links import parse_hash
-from storage.torrents.metainfo import safe_path
-from storage.torrents.record import MAX_FILES, MAX_SIZE, MAX_TEXT, Torrent, heat_of
+from storage.torrents.record import MAX_FILES, MAX_SIZE, MAX_TEXT, Torrent, heat_of, safe_paths
 
 Count = Annotated[int, Meta(ge=0)]
 Moment = datetime.datetime | int | None
@@ -84,7 +83,7 @@ def from_json(text: bytes, now: float) -> Torrent:
     line = _LINE.decode(text)
     if not (infohash := parse_hash(digits := line.infohash.strip())) or not any(infohash):
         raise ValueError(f"{line.infohash[:80]!r} is not an infohash")
-    paths, sizes = [safe_path(file.path) for file in line.files], [file.size for file in line.files]
+    paths, sizes = safe_paths([file.path for file in line.files]), [file.size for file in line.files]
     if sum(sizes) > MAX_SIZE or len(line.name) + sum(map(len, paths)) > MAX_TEXT:
         raise ValueError(f"its files add up to 2^63 bytes, or its names to {MAX_TEXT >> 20} MiB")
     v2 = bytes.fromhex(line.infohash_v2 or (digits if len(digits) == 64 else ""))

@@ -1,18 +1,20 @@
 """Turns an info dictionary (BEP 3, 47 and 52) into a torrent."""
 
 import hashlib
-import re
 from collections.abc import Iterator
 from typing import Any
 
+import chardet
+
 from storage import bencoding
-from storage.torrents.record import MAX_FILES, MAX_SIZE, MAX_TEXT, State, Torrent, hashes_of
+from storage.torrents.record import MAX_FILES, MAX_SIZE, MAX_TEXT, State, Torrent, hashes_of, safe_paths
 
 MAX_METADATA = 30 << 20  # as in libtorrent
-ENCODINGS = "utf-8 gb18030 big5hkscs cp932 euc_jis_2004 cp949 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp874"
+ENCODINGS = tuple(
+    "utf-8 gb18030 big5hkscs cp932 euc_jis_2004 cp949 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp874".split()
+)
 CONTROLS = bytes(range(32))
 PADDING = b"_____padding_file_"
-ODD_PATH = re.compile(r"(?:^|/)\.{0,2}(?:/|$)|\\")
 Name = tuple[bytes, bool]  # and whether it says that it is UTF-8
 
 
@@ -34,19 +36,12 @@ def info_of(torrent_file: bytes) -> bytes:
     try:
         while torrent_file.startswith(b"d") and not torrent_file.startswith(b"e", at):
             key, start = bencoding.decode_at(torrent_file, at)
-            at = bencoding.decode_at(torrent_file, start)[1]
+            at = bencoding.end_of(torrent_file, start)
             if key == b"info":
                 return torrent_file[start:at]
     except bencoding.DecodeError as error:
         raise Refused(str(error)) from None
     raise Refused("it has no info dictionary")
-
-
-def safe_path(path: str) -> str:
-    """Without the parts that could lead out of a folder."""
-    if not ODD_PATH.search(path):
-        return path
-    return "/".join(part for part in re.split(r"[/\\]", path) if part not in ("", ".", "..")) or "_"
 
 
 def _is_padding(file: dict[bytes, Any]) -> bool:
@@ -75,11 +70,9 @@ def _in_tree(tree: dict[bytes, Any], folder: bytes) -> Iterator[tuple[Name, Any]
 
 
 def _decoded(names: list[Name]) -> list[str]:
-    import chardet
-
     # ASCII says nothing of an encoding. Control bytes and a magic number would pass for a binary file.
-    evidence = [raw.translate(None, CONTROLS) for raw, declared in names if not declared and not raw.isascii()]
-    guess = chardet.detect(b"".join(b"\n" + raw for raw in evidence), include_encodings=ENCODINGS.split())
+    evidence = b" ".join([b"", *(raw for raw, declared in names if not declared and not raw.isascii())])
+    guess = chardet.detect(evidence.translate(None, CONTROLS), include_encodings=ENCODINGS)
     encoding = guess["encoding"] or "utf-8"
     return [raw.decode("utf-8" if declared else encoding, "replace").replace("\0", "") for raw, declared in names]
 
@@ -116,7 +109,7 @@ def parse(info: bytes) -> Torrent:
         raise Refused("it lists no files in a known form") from None
     if not sizes or not all(isinstance(size, int) and size >= 0 for size in sizes) or sum(sizes) > MAX_SIZE:
         raise Refused("its files have no possible lengths")
-    paths, raw = [safe_path(path) for path in paths], [raw for raw, _ in names]
+    paths, raw = safe_paths(paths), [raw for raw, _ in names]
     unchanged = "\0".join([name, *paths]).encode() == b"\0".join(raw)
     return Torrent(hashlib.sha1(info).digest() if v1 else v2[:20], name, paths, sizes, v2, [] if unchanged else raw)
 

@@ -1,6 +1,7 @@
 """A torrent on its way into the store, and the states of a hash."""
 
 import math
+import re
 from enum import IntEnum
 
 import msgspec
@@ -60,6 +61,15 @@ class Torrent(msgspec.Struct, array_like=True):
 def hashes_of(infohash: bytes, v2: bytes) -> list[bytes]:
     """The keys under which the DHT knows a torrent."""
     return [infohash, v2[:20]] if v2 and v2[:20] != infohash else [infohash]
+
+
+def safe_paths(paths: list[str]) -> list[str]:
+    """Without the parts that could lead out of a folder."""
+    whole = "/".join(["", *paths, ""])
+    if not any(odd in whole for odd in ("//", "/./", "/../", "\\")):
+        return paths
+    kept = ([part for part in re.split(r"[/\\]", path) if part not in ("", ".", "..")] for path in paths)
+    return ["/".join(parts) or "_" for parts in kept]
 
 
 def heat_of(popularity: float, when: float) -> float:

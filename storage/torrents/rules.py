@@ -72,7 +72,8 @@ class Rules:
 
     def refuses(self, name: str, paths: list[str]) -> bool:
         whole = _plain("\0".join([name, *paths])).casefold()
-        suspect = self._first_words and not self._first_words.isdisjoint(WORD.findall(whole))
+        few = len(self._first_words) < 100  # then looking for each is faster than splitting the text
+        suspect = any(map(whole.__contains__, self._first_words)) if few else self._first_words & {*WORD.findall(whole)}
         for text in whole.split("\0") if suspect or self._patterns else ():
             if (suspect and self._has_phrase(text)) or any(pattern.search(text) for pattern in self._patterns):
                 return True
