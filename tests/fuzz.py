@@ -1,5 +1,8 @@
 """Feeds spoilt copies of real replies to a sweep. Run it with NUMBA_BOUNDSCHECK=1."""
 
+import contextlib
+
+import bencodepy
 import numpy as np
 import pytest
 from rig import Rig
@@ -7,6 +10,7 @@ from rig import Rig
 from engine.counters import DROPS, Count
 from engine.sim.scenario import Scenario
 from engine.wire.packets import make_packets
+from storage import bencoding
 
 BATCH = 1024
 random = np.random.default_rng(7)
@@ -38,7 +42,8 @@ def spoil(data, envelopes, kind):
 
 
 def fuzz(family, rounds):
-    rig = Eavesdropper(Scenario(nodes=5000, polluters=0.05, family=family)).run()
+    hashes = [random.bytes(20) for _ in range(5000)]
+    rig = Eavesdropper(Scenario(nodes=5000, polluters=0.05, family=family), hashes=hashes).run()
     assert rig.coverage > 0.99
     data, envelopes = (np.concatenate(parts) for parts in zip(*rig.heard, strict=True))
     before, packets = rig.board.totals()[family], make_packets(BATCH, family, slot=1024)
@@ -59,5 +64,24 @@ def fuzz(family, rounds):
     return rounds * BATCH
 
 
+def fuzz_bencode(rounds):
+    """It never reads or writes out of bounds, and whatever bencode.py takes, it reads alike."""
+    sample = bencoding.encode({"a": [1, -2, [], {}, b""], "info": {"files": [{"length": 2**62, "path": ["x"]}]}})
+    worst = [b"l" + part * 500 + b"e" for part in (b"i0e", b"0:", b"le")] + [b"l" * n + b"e" * n for n in (100, 101)]
+    for turn in range(rounds):
+        data = bytearray(worst[turn] if turn < len(worst) else sample)
+        for _ in range(turn % 4 if turn >= len(worst) else 0):
+            at = random.integers(len(data))
+            data[at : at + random.integers(3)] = random.choice(SYNTAX, random.integers(3)).tobytes()
+        try:
+            value = bencoding.decode(bytes(data))
+        except bencoding.DecodeError:
+            assert turn % 4 or turn == 4
+            continue
+        with contextlib.suppress(bencodepy.BencodeDecodeError):  # it is stricter about leading zeros
+            assert value == bencodepy.decode(bytes(data)) or "inf" in repr(value).replace("info", "")
+
+
 if __name__ == "__main__":
+    fuzz_bencode(30_000)
     print(fuzz(0, 9000) + fuzz(1, 1000))

@@ -20,6 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from engine.net.addresses import Endpoint
 from engine.sim.population import HONEST
+from storage.bencoding import encode
 from storage.rows import HAS_ID, NO_RTT, ROW
 
 ROOT = Path(__file__).parent.parent
@@ -36,6 +37,22 @@ def dump(folder, *arguments):
     result = run("dump", "--data", folder, *arguments)
     assert result.returncode == 0, result.stderr
     return list(csv.DictReader(io.StringIO(result.stdout)))
+
+
+def dumped(folder, what="--torrents", *arguments):
+    """Torrents or hashes, by hash."""
+    result = run("dump", "--data", folder, what, "--format", "jsonl", *arguments)
+    assert result.returncode == 0, result.stderr
+    rows = [json.loads(line) for line in result.stdout.split("\n") if line]
+    assert len({row["infohash"] for row in rows}) == len(rows)
+    return {row["infohash"]: row for row in rows}
+
+
+def info_of(name=b"name", files=None, **fields):
+    """A v1 info dictionary. `files` are (path, length); a field's underscores are its spaces."""
+    listed = {"files": [{"length": size, "path": path.split(b"/")} for path, size in files]} if files else {"length": 5}
+    fields = {key.replace("_", " "): value for key, value in fields.items()}
+    return encode({"name": name, "piece length": 16384, "pieces": bytes(20)} | listed | fields)
 
 
 def wait_for(condition, seconds=60):

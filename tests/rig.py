@@ -13,10 +13,13 @@ from engine.sim.population import PORTS
 from engine.sweep.board import Board
 from engine.sweep.conductor import Conductor
 from engine.sweep.course import Plan
-from engine.sweep.shard import SEND_BATCH, Shard, router_rows
+from engine.sweep.shard import NO_SAMPLER, SEND_BATCH, Shard, make_sampler, router_rows
+from engine.torrents.commons import Commons
 from engine.wire.packets import make_packets
 from engine.wire.replies import gather, make_harvest
 from storage.rows import joined, ordered
+from storage.torrents.rests import REST
+from storage.torrents.sightings import SIGHTING, hashes_in
 from storage.zone import Zone
 
 FIRST_PORT = 21881
@@ -25,8 +28,8 @@ WALL = 1_800_000_000
 
 
 class Rig:
-    def __init__(self, scenario, rate=200_000, senders=1, exclude=(), step=0.005, record=False, zone=""):
-        self.network, self.family = Network(scenario, FIRST_PORT), scenario.family
+    def __init__(self, scenario, rate=200_000, senders=1, exclude=(), step=0.005, record=False, zone="", hashes=()):
+        self.network, self.family = Network(scenario, FIRST_PORT, hashes, [1] * 4), scenario.family
         self.board = Board(senders)
         self.board.secret[:] = scenario.seed
         self.conductor = Conductor(self.board, [self.family], rate)
@@ -40,13 +43,19 @@ class Rig:
         timetable = np.zeros(1, np.int64)
         self._pacers = [Pacer(timetable, SEND_BATCH) for _ in range(senders)]
         self._steered = 0.0
+        self.commons, self.sampled, self.rests = Commons() if hashes else None, set(), b""
         self.plan = Plan(Zone.of(zone))
         self.start_sweep()
 
     def start_sweep(self):
         self.conductor.start_sweep(self.plan)
         self.started, self.pieces = self.now, []
-        self.shards = [Shard(self.board, self.family, i, self.gate, NODE_ID) for i in range(self.board.senders)]
+        sampler, resting = NO_SAMPLER, np.sort(np.frombuffer(self.rests, REST))
+        if self.commons:
+            sampler = make_sampler(self.commons.allowance, self.commons.directories[self.family], resting)
+        self.shards = [
+            Shard(self.board, self.family, i, self.gate, NODE_ID, sampler) for i in range(self.board.senders)
+        ]
         for shard in self.shards:
             shard.state.dice[:] = 1000 * self.network.scenario.seed + shard.sender
             shard.plant(router_rows([self.network.router]))
@@ -94,6 +103,9 @@ class Rig:
         for i, shard in enumerate(self.shards):
             if owners is None:
                 shard.hear(replies, contacts, WALL)
+                sightings, rests = shard.empty_sampler()
+                self.sampled.update(hashes_in(np.frombuffer(sightings, SIGHTING)) if sightings else ())
+                self.rests += rests
                 continue
             shard.hear(replies[owners == i], contacts[np.repeat(owners, replies["contacts"].clip(0)) == i], WALL)
             for k, other in enumerate(self.shards):

@@ -43,7 +43,7 @@ def test_the_alert_rules(need):
 
 def test_every_panel_gets_data_from_a_real_prometheus(launch, need, tmp_path):
     need("prometheus", "promtool")
-    crawl, port = launch(None, "--demo", 300_000, "--rate", 2000), free_port()
+    crawl, port = launch(None, "--demo", 300_000, "--rate", 2000, "--torrents"), free_port()
     config = (GRAFANA / "prometheus.yml").read_text().replace("9881", str(crawl.port)).replace(" 5s", " 1s")
     (tmp_path / "prometheus.yml").write_text(config)
     shutil.copy(GRAFANA / "alerts.yml", tmp_path)

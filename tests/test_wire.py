@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from engine.counters import Count
 from engine.wire import krpc, tid
 from engine.wire.packets import make_packets
-from engine.wire.replies import gather, make_harvest
+from engine.wire.replies import NO_INTERVAL, gather, make_harvest
 from storage import bencoding
 
 SECRET, HOST, PORT, SWEEP = np.array([11, -22]), 0x08080404, 6881, 3
@@ -75,6 +75,18 @@ def test_the_shapes_that_clients_send(count, body, top):
     assert head["seen_as"] == (0x01020304 if "ip" in top else 0)
 
 
+@pytest.mark.parametrize(
+    ("interval", "kept"), [(0, 0), (21600, 21600), (2**64, 65534), (-5, NO_INTERVAL), ("9", NO_INTERVAL)]
+)
+def test_samples_follow_the_contacts(interval, kept):
+    samples = bytes(range(60))
+    head, listed = hear(reply(body={"samples": samples, "interval": interval, "num": 99}))
+    assert (head["contacts"], head["samples"], head["interval"]) == (8, 3, kept)
+    assert b"".join(entry.tobytes()[16:36] for entry in listed[8:]) == samples
+    assert hear(reply(body={"samples": samples[:-1]}))[0]["samples"] == 0
+    assert hear(reply())[0]["samples"] == -1
+
+
 def test_a_reply_from_another_port_names_the_port_that_was_asked():
     assert hear(reply(), port=1234)[0]["port"] == PORT
 
@@ -99,7 +111,9 @@ def test_bad_packets_are_counted_by_reason():
     assert {hear(reply()[:end]) for end in range(1, len(reply()))} == {Count.MALFORMED}
 
 
-KEYS = st.sampled_from([b"t", b"y", b"v", b"r", b"a", b"id", b"nodes", b"nodes6", b"target", b"", b"\1id"])
+KEYS = st.sampled_from(
+    [b"t", b"y", b"v", b"r", b"a", b"id", b"nodes", b"nodes6", b"target", b"samples", b"interval", b"", b"\1id"]
+)
 VALUES = st.recursive(
     st.integers() | st.binary(max_size=30), lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=15
 )
@@ -116,10 +130,12 @@ def test_the_parser_finds_what_bencode_py_does(message):
 
     top = [text(key) for key in (b"t", b"y", b"v", b"ip", b"q")]
     inner = [text(b"r", b"id"), text(b"r", b"nodes"), text(b"r", b"nodes6"), text(b"a", b"target")]
+    interval = message[b"r"].get(b"interval") if isinstance(message.get(b"r"), dict) else None
+    inner += [text(b"r", b"samples"), b"%d" % interval if isinstance(interval, int) else None]
     assert fields(bencoding.encode(message)) == top + inner
 
 
-def test_the_parser_and_bencode_py_agree_on_what_is_malformed():
+def test_both_parsers_agree_on_what_is_malformed():
     random, tokens = (
         np.random.default_rng(1),
         [b"d", b"l", b"e", b"e", b"i7e", b"ie", b"1:", b"1:t", b"1:a", b"-", b"9:"],

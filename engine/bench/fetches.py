@@ -20,7 +20,7 @@ SWARMS = {
     "live peers": (1, {SERVES: 1.0}),
     "85% dead or stalling": (12, {SERVES: 0.15, GONE: 0.55, REFUSES: 0.2, STALLS: 0.1}),
 }
-LIBTORRENT_AT_ONCE = (100, 1000)  # the better one counts
+LIBTORRENT_AT_ONCE = (200, 2000)  # the better one counts
 DONE_SHARE = 0.99  # of the torrents that have a live peer; the rate is taken up to here
 
 

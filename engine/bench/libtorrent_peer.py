@@ -1,6 +1,9 @@
 """libtorrent resolves a file of magnet links, for the benchmark. It prints a line for each, as `fetch` does."""
 
+import resource
 import sys
+import time
+from collections import OrderedDict
 from pathlib import Path
 
 import libtorrent
@@ -19,29 +22,35 @@ UNTHROTTLED = {
     "out_enc_policy": 2,  # plain text
     "alert_mask": int(libtorrent.alert_category.status),
 }
-PATIENCE_MS = 6000
+PATIENCE = 10.0  # seconds, after which a torrent makes room for another
 
 
 def resolve(links: list[str], folder: str, at_once: int) -> None:
-    """A torrent with no live peer is not waited for, and takes none of the places."""
-    session, waiting = libtorrent.session(OFFLINE | UNTHROTTLED), links[::-1]
-    room, silent_ms = at_once, 0
-    while silent_ms < PATIENCE_MS:
+    session, waiting, room = libtorrent.session(OFFLINE | UNTHROTTLED), links[::-1], at_once
+    running: OrderedDict[object, float] = OrderedDict()  # when each was added
+    while waiting or room < at_once:
         while room and waiting:
             torrent = libtorrent.parse_magnet_uri(waiting.pop())
             torrent.save_path, torrent.flags = folder, libtorrent.torrent_flags.upload_mode
             session.async_add_torrent(torrent)
             room -= 1
-        if not session.wait_for_alert(50):
-            room, silent_ms = at_once, silent_ms + 50
+        session.wait_for_alert(50)
+        ended = []
         for alert in session.pop_alerts():
-            if isinstance(alert, libtorrent.metadata_received_alert):
+            if isinstance(alert, libtorrent.add_torrent_alert):
+                running[alert.handle] = time.monotonic()
+            elif isinstance(alert, libtorrent.metadata_received_alert) and running.pop(alert.handle, 0.0):
                 print(alert.handle.info_hash(), alert.torrent_name)
-                session.remove_torrent(alert.handle)
-                room, silent_ms = room + 1, 0
+                ended.append(alert.handle)
+        while running and next(iter(running.values())) + PATIENCE < time.monotonic():
+            ended.append(running.popitem(last=False)[0])
+        for handle in ended:
+            session.remove_torrent(handle)
+        room += len(ended)
         sys.stdout.flush()
 
 
 if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
     path = Path(sys.argv[1])
     resolve(path.read_text().split(), str(path.parent), int(sys.argv[2]))

@@ -9,7 +9,7 @@ from storage.torrents.sightings import hashes_in
 LIMIT = 50_000  # others stay in the table, for a later pass
 DELAYS = np.array([0, 3600, 6 * 3600, 48 * 3600])  # before each attempt
 UNASKED_DELAY = 600  # after an attempt at which nobody could be asked
-SCRAPE_AGE = 3 * 86400
+SCRAPE_AGES = 6 * 3600, 3 * 86400  # while a swarm is unknown, and once it is known
 ITEM = np.dtype([("id0", "i8"), ("id1", "i8"), ("id2", "u4"), ("priority", "f4")])
 
 
@@ -20,7 +20,8 @@ def due(rows: Array, now: int, once_since: int | None) -> Array:
     delay = np.maximum(DELAYS[np.minimum(attempts, MAX_ATTEMPTS - 1)], UNASKED_DELAY)
     rested = tried_at + delay <= now if once_since is None else tried_at < once_since
     # A stored torrent's swarm is counted again if it is still being seen.
-    stale = (rows["source"] >= Source.SAMPLED) & (rows["last_seen"] > tried_at + SCRAPE_AGE)
+    age = np.where(rows["scraped_at"] == 0, *SCRAPE_AGES)
+    stale = (rows["source"] >= Source.SAMPLED) & (rows["last_seen"] > tried_at + age)
     return np.asarray(np.where(rows["state"] == State.WAITING, left & rested, (rows["state"] == State.STORED) & stale))
 
 

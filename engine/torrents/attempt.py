@@ -25,7 +25,7 @@ STAGGER = 0.1  # seconds, about a round trip, after which the race doubles
 DELIVERING = 1.0  # seconds since a peer's last piece
 PEER_GRACE = 1.0  # seconds that the dialled peers have before the lookup goes on
 HOLDERS = 4  # nodes with peers that are heard; more mostly name the same ones
-SCRAPED = 3
+SCRAPED, SCRAPE_PATIENCE = 3, 12.0  # nodes asked for the swarm; seconds to wait if their hosts must rest
 PARSED_AT_ONCE = 128 << 10  # larger metadata would hold up the loop
 
 
@@ -184,15 +184,20 @@ class Attempt:
         holders = self._holders[:SCRAPED] if self.outcome.torrent else []
         self._scrapes = len(holders) + 1
         for rpc, address in holders:
-            self.traffic.queue(lambda rpc=rpc, address=address: self._ask_swarm(rpc, address), urgent=True)  # type: ignore[misc]
+            self._queue_scrape(rpc, address)
         self._scraped(b"", None)
 
-    def _ask_swarm(self, rpc: Rpc, address: bytes) -> bool:
-        if admitted := self.traffic.admit(address) == ADMITTED:
-            rpc.ask(address, self._form(rpc, scrape=True), self._scraped)
-        else:
-            self._scraped(address, None)
-        return admitted
+    def _queue_scrape(self, rpc: Rpc, address: bytes, waited: float = 0) -> None:
+        def turn() -> bool:
+            if (verdict := self.traffic.admit(address)) == ADMITTED:
+                rpc.ask(address, self._form(rpc, scrape=True), self._scraped)
+            elif verdict == RESTING and not self._filters and waited < SCRAPE_PATIENCE:
+                self.traffic.loop.call_later(RECHECK, self._queue_scrape, rpc, address, waited + RECHECK)
+            else:
+                self._scraped(address, None)
+            return verdict == ADMITTED
+
+        self.traffic.queue(turn, urgent=True)
 
     def _scraped(self, _: bytes, body: Body | None) -> None:
         self._take_filters(body or {})

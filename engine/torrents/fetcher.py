@@ -1,6 +1,7 @@
 """A fetcher: runs as many attempts as the rate and the processor allow."""
 
 import asyncio
+import gc
 import socket
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
@@ -94,4 +95,6 @@ def run_loop(main: Callable[[], Coroutine[Any, Any, None]]) -> None:
         done, _ = await asyncio.wait([fault, loop.create_task(main())], return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
 
+    gc.freeze()  # or every full collection would walk the compiler's objects
+    gc.set_threshold(20_000)
     uvloop.run(guarded())

@@ -4,16 +4,14 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-import chardet
+import chardetng_py
 
 from storage import bencoding
 from storage.torrents.record import MAX_FILES, MAX_SIZE, MAX_TEXT, State, Torrent, hashes_of, safe_paths
 
 MAX_METADATA = 30 << 20  # as in libtorrent
-ENCODINGS = tuple(
-    "utf-8 gb18030 big5hkscs cp932 euc_jis_2004 cp949 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp874".split()
-)
-CONTROLS = bytes(range(32))
+# The detector's names are the web's, where they stand for these wider codecs.
+CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "big5hkscs", "windows-874": "cp874"}
 PADDING = b"_____padding_file_"
 Name = tuple[bytes, bool]  # and whether it says that it is UTF-8
 
@@ -70,10 +68,8 @@ def _in_tree(tree: dict[bytes, Any], folder: bytes) -> Iterator[tuple[Name, Any]
 
 
 def _decoded(names: list[Name]) -> list[str]:
-    # ASCII says nothing of an encoding. Control bytes and a magic number would pass for a binary file.
-    evidence = b" ".join([b"", *(raw for raw, declared in names if not declared and not raw.isascii())])
-    guess = chardet.detect(evidence.translate(None, CONTROLS), include_encodings=ENCODINGS)
-    encoding = guess["encoding"] or "utf-8"
+    evidence = b" ".join([raw for raw, declared in names if not declared and not raw.isascii()])
+    encoding = CODECS.get(guess := chardetng_py.detect(evidence.replace(b"\0", b"") + b" ", allow_utf8=True), guess)
     return [raw.decode("utf-8" if declared else encoding, "replace").replace("\0", "") for raw, declared in names]
 
 
