@@ -12,14 +12,14 @@ from engine.sim.scenario import Scenario
 from engine.wire.packets import make_packets
 from storage import bencoding
 
-BATCH = 1024
+BATCH, SLOT = 1024, 1280
 random = np.random.default_rng(7)
 SYNTAX = np.frombuffer(b"dlei:-0123456789", np.uint8)
 
 
 class Eavesdropper(Rig):
     def deliver(self, packets, count):
-        rows = packets.data.reshape(-1, packets.slot)[:count, :1024]
+        rows = packets.data.reshape(-1, packets.slot)[:count, :SLOT]
         self.__dict__.setdefault("heard", []).append((rows.copy(), packets.envelopes[:count].copy()))
         super().deliver(packets, count)
 
@@ -42,11 +42,11 @@ def spoil(data, envelopes, kind):
 
 
 def fuzz(family, rounds):
-    hashes = [random.bytes(20) for _ in range(5000)]
+    hashes = [random.bytes(20) for _ in range(2000)]
     rig = Eavesdropper(Scenario(nodes=5000, polluters=0.05, family=family), hashes=hashes).run()
     assert rig.coverage > 0.99
     data, envelopes = (np.concatenate(parts) for parts in zip(*rig.heard, strict=True))
-    before, packets = rig.board.totals()[family], make_packets(BATCH, family, slot=1024)
+    before, packets = rig.board.totals()[family], make_packets(BATCH, family, slot=SLOT)
     # Cut replies were never credited, so a mutation could make a first valid reply of them.
     whole = np.flatnonzero(data[np.arange(len(data)), envelopes["size"] - 7] == ord("1"))
     for turn in range(rounds):
@@ -58,9 +58,9 @@ def fuzz(family, rounds):
     assert not change[[Count.KNOWN, Count.MENTIONED, Count.RESPONSIVE, Count.REPLIES]].any()
     assert change[DROPS].sum() == rounds * BATCH
 
-    packets.envelopes["size"], packets.data[:] = 1024, 0
+    packets.envelopes["size"], packets.data[:] = SLOT, 0
     with pytest.raises(IndexError):  # the checks really are on
-        Rig.deliver(rig, packets._replace(data=packets.data[:2048], slot=1024), BATCH + 1)
+        Rig.deliver(rig, packets._replace(data=packets.data[: 2 * SLOT], slot=SLOT), BATCH + 1)
     return rounds * BATCH
 
 

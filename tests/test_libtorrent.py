@@ -100,8 +100,7 @@ def test_every_seeded_torrent_is_stored(launch, tmp_path):
     assert sum(row["state"] == "stored" for row in dumped(crawl.data, "--infohashes").values()) == 8
 
     # Each magnet link works, from nothing but a router; so does a hybrid's v2 hash alone.
-    *links, last = torrents.values()
-    links = [row["magnet"] for row in links] + [last["infohash_v2"] or last["infohash"]]
+    links = [row["infohash_v2"] if "hybrid" in row["name"] else row["magnet"] for row in torrents.values()]
     result = run("fetch", *links, "--bootstrap", "127.11.20.1:16881", "--data", tmp_path / "other")
     assert result.returncode == 0, result.stderr
     assert facts(dumped(tmp_path / "other")) == expected

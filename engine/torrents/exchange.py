@@ -56,7 +56,8 @@ class Exchange:
             if len(data) < HANDSHAKE_SIZE:
                 self._unread = data
                 return b""
-            if not data[25] & 0x10 or data[28:48] != self.infohash:
+            # A hybrid's peer may answer with its other hash. The metadata is what gets checked.
+            if not data[25] & 0x10:
                 raise Broken(Setback.REFUSED)
             self._shaken, at, reply = True, HANDSHAKE_SIZE, _GREETING
         while at + 6 <= len(data) and self.info is None:
