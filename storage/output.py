@@ -11,11 +11,11 @@ from typing import BinaryIO, NoReturn
 
 from storage.errors import Failure, UsageError
 
-CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """Nothing in it is a command to a terminal, or turns the line around."""
+    """Nothing in it is a command to a terminal, turns the line around, or is barred from XML."""
     return CONTROLS.sub(" ", text)
 
 

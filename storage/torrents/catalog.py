@@ -2,6 +2,7 @@
 
 import os
 import struct
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,6 +41,16 @@ _BODY = msgspec.msgpack.Decoder(Body)
 _FILES = msgspec.msgpack.Decoder(tuple[list[str], list[int], list[bytes]])
 
 
+class _Unpacker(threading.local):
+    """Making a context takes longer than using it, and threads cannot share one."""
+
+    def __init__(self) -> None:
+        self.context = zstandard.ZstdDecompressor()
+
+
+_ZSTD = _Unpacker()
+
+
 class Entry(Body):
     """A stored torrent. What is unknown is None."""
 
@@ -61,10 +72,10 @@ class Entry(Body):
 
     def files(self) -> tuple[list[str], list[int]]:
         """Paths and sizes."""
-        return _FILES.decode(zstandard.decompress(self.packed))[:2]
+        return _FILES.decode(_ZSTD.context.decompress(self.packed))[:2]
 
     def torrent(self) -> Torrent:
-        paths, sizes, raw = _FILES.decode(zstandard.decompress(self.packed))
+        paths, sizes, raw = _FILES.decode(_ZSTD.context.decompress(self.packed))
         seen, swarm = (self.first_seen, self.last_seen), (self.seeders or 0, self.leechers or 0, self.scraped_at or 0)
         return Torrent(self.infohash, self.name, paths, sizes, self.v2, raw, *seen, self.heat, swarm)
 

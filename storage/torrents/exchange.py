@@ -78,7 +78,7 @@ def _seconds(moment: Moment) -> int:
     return moment or 0
 
 
-def from_json(text: bytes, now: float) -> Torrent:
+def from_json(text: str, now: float) -> Torrent:
     """Raises ValueError, with the cause."""
     line = _LINE.decode(text)
     if not (infohash := parse_hash(digits := line.infohash.strip())) or not any(infohash):

@@ -1,11 +1,10 @@
 """Reads .torrent files and JSON Lines into the store."""
 
-import codecs
 import logging
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from io import BufferedReader
+from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 
 from storage.output import printable
@@ -62,11 +61,10 @@ class Import:
                 self._complain(f"{path} is not a torrent: {refusal}")
 
     def _lines(self, path: Path, file: BufferedReader) -> Iterator[Torrent]:
-        now = time.time()
-        for number, line in enumerate(iter(lambda: file.readline(MAX_BYTES), b""), 1):
-            line = line.removeprefix(codecs.BOM_UTF8)
-            if len(line) >= MAX_BYTES - 3 or b"\0" in line:
-                cause = "is not UTF-8 text" if b"\0" in line else f"has a line of {MAX_BYTES >> 20} MiB or more"
+        now, text = time.time(), TextIOWrapper(file, "utf-8-sig", "surrogateescape")
+        for number, line in enumerate(iter(lambda: text.readline(MAX_BYTES), ""), 1):
+            if len(line) == MAX_BYTES or "\0" in line:
+                cause = "is not UTF-8 text" if "\0" in line else f"has a line of {MAX_BYTES >> 20} MiB or more"
                 return self._complain(f"{path} {cause}. Import takes .torrent files and JSON Lines")
             try:
                 yield from [from_json(line, now)] if line.strip() else ()
