@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import random
 import socket
 import socketserver
@@ -14,7 +15,9 @@ from harness import dumped, info_of, run
 
 from engine.settings import Settings
 from engine.sim.peers import GONE, REFUSES, SERVES, STALLS, Peers
+from engine.sweep.governor import FLOOR
 from engine.torrents import dialer, resolving
+from engine.torrents.backoff import Backoff
 from engine.torrents.exchange import PIECE, Broken, Exchange, extended, handshake
 from storage.bencoding import encode
 from storage.torrents.curator import Curator
@@ -151,3 +154,15 @@ def test_dials_pass_the_gate(tmp_path, monkeypatch, router):
     assert [host for _, host in dialled] == ["9.9.9.1" if router == "8.8.8.8" else "127.5.0.1"] * 8
     assert dialled[-1][0] - dialled[0][0] > 5 / 40
     assert len(results) == 20
+
+
+def test_lookups_back_off_when_replies_collapse_and_recover():
+    backoff, dice, now, limits = Backoff(), random.Random(1), 0.0, []
+    for seconds, share in ((60, 0.5), (60, 0.35), (60, 0), (120, 0.5)):
+        end, least = now + seconds, math.inf
+        while now < end:
+            now += 1 / min(1000, backoff.limit)
+            backoff.judge(now, dice.random() < share)
+            least = min(least, backoff.limit)
+        limits += [least, backoff.limit]
+    assert limits == [math.inf] * 4 + [FLOOR] * 3 + [math.inf]

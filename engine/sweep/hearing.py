@@ -52,7 +52,7 @@ def _credit(state: State, number: int, reply: Any, rtt: int, forged: bool, wall:
         counts[Count.RESPONSIVE.value] += in_zone
         counts[Count.LATE_FINDS.value] += node.flags & LATE != 0 and not forged
         node.flags |= RESPONSIVE | (ANSWERED_IN_QUEUE if node.flags & QUEUED else 0)
-        if state.sampler.on and not forged and not node.flags & ROUTER:
+        if state.sampler.on and not forged:
             welcome(state, node, reply, wall)
     # A node that is asked again has news for the store only if it changed, or much time has passed.
     news = first or forged or node.id != top_of(reply) or node.flags & RETRIED or wall > node.named + 60

@@ -12,14 +12,14 @@ from dataclasses import dataclass
 
 from engine.torrents import swarm
 from engine.torrents.dialer import Connection, Dialer
-from engine.torrents.lookup import RECHECK, Lookup
+from engine.torrents.lookup import RECHECK, Lookup, is_beside
 from engine.torrents.messages import Job, Outcome
 from engine.torrents.rpc import Body, Rpc
 from engine.torrents.traffic import ADMITTED, RESTING, Traffic
 from storage.torrents import metainfo
 from storage.torrents.record import Setback, State
 
-MAX_PEERS, PEERS_A_NODE = 64, 32  # one node's word must not use up an attempt
+MAX_PEERS, PEERS_A_NODE, PEERS_A_FORGER = 64, 32, 4  # one node's word must not use up an attempt
 RACE = 8  # connections at a time
 STAGGER = 0.1  # seconds, about a round trip, after which the race doubles
 DELIVERING = 1.0  # seconds since a peer's last piece
@@ -118,8 +118,9 @@ class Attempt:
         self._fail(Setback.NO_PEERS)
         if isinstance(values := body.get(b"values"), list) and values and self._lookup:
             known = len(self._known)
-            self._holders.append((next(r for r in self.means.rpcs if r.family == (len(address) > 6)), address))
-            self._add_peers(values[:PEERS_A_NODE])
+            if not (forged := is_beside(body, self.job.infohash)):
+                self._holders.append((next(r for r in self.means.rpcs if r.family == (len(address) > 6)), address))
+            self._add_peers(values[: PEERS_A_FORGER if forged else PEERS_A_NODE])
             self._dialed_at = self.traffic.clock() if len(self._known) > known else self._dialed_at
             self._advance()
         return None

@@ -19,7 +19,7 @@ from storage.torrents.table import get_rows, slice_after
 
 COMMIT_SECONDS, COMMIT_BYTES = 1.0, 4 << 20
 FOLD_HASHES_A_SECOND = 25_000  # a fold may rewrite the whole table, so this holds writes to about 4 MB a second
-MAX_JOURNAL = 2_000_000  # rows
+MAX_JOURNAL = 1_000_000  # rows
 MAX_ANNOUNCES, MAX_REMEMBERED = 10_000, 100_000  # the oldest go first
 LEASE_SECONDS = 30.0  # without a report, before a fetcher's jobs go to others
 LAP_REST, SLOW_SLICE_SECONDS = 60.0, 1.0
@@ -101,7 +101,7 @@ class Indexer:
             else:
                 self._offer(self._rows([outcome.infohash]))  # the announced peer failed; a lookup may be due
         jobs = self._announced(lease, report.room)
-        while len(jobs) < report.room and (hashes := self._agenda.take(report.room - len(jobs))):
+        while report.can_look_up and len(jobs) < report.room and (hashes := self._agenda.take(report.room - len(jobs))):
             rows = self._rows(hashes)
             rows = rows[agenda.due(rows, int(time.time()), self._since)]
             for infohash, state, attempts in zip(

@@ -17,11 +17,15 @@ PARALLEL = 2  # queries in flight at first; each that ends without pausing the l
 MAX_QUERIES = 48
 ROUTER_ATTEMPTS = 3
 PATIENCE, RECHECK = 60.0, 0.5  # seconds to wait for hosts that must rest
-FORGED = 1 << 8  # no honest ID shares its first 56 bits with a hash
 NODES = (b"nodes", b"nodes6")
 _CONTACT = struct.Struct(">Q12x6s"), struct.Struct(">Q12x18s")  # 64 bits of an ID tell nodes apart
 _FAR = 1 << 64
 _NEAREST = np.zeros(directory.MOST * _CONTACT[1].size, np.uint8)
+
+
+def is_beside(body: Body, target: bytes) -> bool:
+    """No honest ID shares its first 56 bits with a hash."""
+    return bool(body[b"id"][:7] == target[:7])
 
 
 class Lookup:
@@ -113,8 +117,8 @@ class Lookup:
 
     def _hear(self, address: bytes, body: Body | None) -> None:
         self._in_flight, self._parallel = self._in_flight - 1, min(self._parallel + self._running, CLOSEST)
-        if body and (distance := (top := int.from_bytes(body[b"id"][:8])) ^ self._target) >= FORGED:
-            bisect.insort(self.answered, distance)
+        if body and not is_beside(body, self._target.to_bytes(8)):
+            bisect.insort(self.answered, (top := int.from_bytes(body[b"id"][:8])) ^ self._target)
             self._learn(body.get(NODES[self.rpc.family]))
             if address in self._known:  # and so no router
                 directory.enter_one(self._directory, _signed(top), *halves(address))

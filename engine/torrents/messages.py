@@ -37,6 +37,7 @@ class Report(msgspec.Struct, array_like=True):
     fetcher: bytes  # new with each life
     room: int
     outcomes: list[Outcome]
+    can_look_up: bool = True  # without a node to start from, it can still dial announced peers
 
 
 class Funnel(IntEnum):

@@ -81,7 +81,9 @@ class Rpc:
         self._read()  # after a busy moment, a reply may be waiting
         now, overdue = self.traffic.clock(), []
         while self._deadlines and self._deadlines[0][0] <= now:
-            overdue.append(self._pending.pop(self._deadlines.popleft()[1], None))
+            deadline, tid = self._deadlines.popleft()
+            overdue.append(self._pending.pop(tid, None))
+            self.traffic.backoff.judge(deadline, answered=not overdue[-1])
         if self._deadlines:
             self.traffic.loop.call_later(max(CHECK_SECONDS, self._deadlines[0][0] - now), self._expire)
         for address, on_reply in filter(None, overdue):

@@ -12,6 +12,7 @@ from engine.net.allowance import HOST_BURST, spend
 from engine.net.gate import Gate, permits
 from engine.net.pacing import Pacer
 from engine.net.udp import DOMAINS
+from engine.torrents.backoff import Backoff
 from engine.torrents.commons import Commons
 from storage.compiled import Array, Longs, Words, kernel
 
@@ -69,10 +70,11 @@ class Traffic:
         self._pacer = Pacer(commons.timetable, LARGEST_BOOKING)
         self._turns: tuple[deque[Turn], deque[Turn]] = deque(), deque()
         self._pumping = False
+        self.backoff = Backoff()
 
     @property
     def rate(self) -> float:
-        return float(self.commons.signals["rate"])
+        return min(float(self.commons.signals["rate"]), self.backoff.limit)
 
     @property
     def waiting(self) -> int:

@@ -19,7 +19,7 @@ from storage.torrents.rules import Rules
 
 FORMAT = 1
 FILE_NAME = "torrents.lmdb"
-MAP_SIZE = 1 << 40  # address space only; the file grows as it fills
+MAP_SIZE = 1 << 37  # address space only, of which a small ARM board has four times as much
 TABLES = (b"meta", b"torrents", b"hashes", b"journal", b"changes", b"rests")
 STANDING = struct.Struct("<IIIfIHHB")  # how a row of `hashes` begins
 NUMBER = struct.Struct(">I")

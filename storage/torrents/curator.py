@@ -28,7 +28,7 @@ from storage.torrents.rules import Rules
 from storage.torrents.sightings import hashes_in, joined, keys_of, rows_for
 from storage.torrents.table import SLICE_ROWS, all_rows, get_rows, journal_rows, put_rows
 
-MAX_HASHES = 500_000_000  # beyond it, sightings of new hashes are dropped
+MAX_HASHES = 200_000_000  # beyond it, sightings of new hashes are dropped
 KEPT_CHANGES = 100_000  # commits
 BATCH = 5000  # torrents in one commit
 DISK_RESERVE = 64 << 20
