@@ -1,0 +1,70 @@
+"""Where a search's words are in a torrent: the parts of a text to highlight, and the files that match."""
+
+import bisect
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from storage.search.text import BREAK, FOLDING, UNSPACED, fold, is_unspaced, pieces, spaced
+from storage.search.words import Words
+
+_UNIT = re.compile(f"[{UNSPACED}]+|[^ {BREAK}{UNSPACED}]+")
+
+
+def _padded(folded: str) -> str:
+    return f" {' '.join(spaced(folded).replace(BREAK, f' {BREAK} ').split())} "
+
+
+class Marker:
+    def __init__(self, words: Words) -> None:
+        self._clauses = [[_padded(phrase) for phrase in clause] for clause in words.clauses]
+        self._units = {unit for phrase in words.wanted for unit in _UNIT.findall(phrase)}
+        self._runs = [unit for unit in self._units if is_unspaced(unit)]
+        self._needles = [max(_UNIT.findall(phrase), key=len) for phrase in words.wanted]
+
+    def split(self, text: str) -> list[str]:
+        """Plain and marked parts by turns, a plain one first."""
+        text = unicodedata.normalize("NFC", text)
+        ends = list(itertools.accumulate(len(FOLDING[ord(char)]) for char in text))
+        cuts = [0]
+        for start, end in sorted(self._spans(text.translate(FOLDING))):
+            first, last = bisect.bisect_right(ends, start), bisect.bisect_left(ends, end) + 1
+            if len(cuts) > 1 and first <= cuts[-1]:
+                cuts[-1] = max(cuts[-1], last)
+            else:
+                cuts += [first, last]
+        return [text[start:end] for start, end in itertools.pairwise([*cuts, len(text)])]
+
+    def _spans(self, folded: str) -> Iterator[tuple[int, int]]:
+        yield from (unit.span() for unit in _UNIT.finditer(folded) if unit[0] in self._units)
+        for run in self._runs:
+            at = -1
+            while (at := folded.find(run, at + 1)) >= 0:
+                yield at, at + len(run)
+
+    def explains(self, name: str) -> bool:
+        """Whether the name alone has all the words."""
+        return len(self._met(" ".join(pieces(name)))) == len(self._clauses)
+
+    def files(self, name: str, paths: list[str], tries: int) -> list[int]:
+        """Which paths match, first those with the most words that the name lacks. Each word gets so many tries."""
+        whole = fold(BREAK.join(paths))  # at once, which is far faster
+        ends = list(itertools.accumulate(path.count(BREAK) + 1 for path in paths))
+        suspects = set()
+        for needle in self._needles:
+            at = part = 0
+            for _ in range(tries):
+                if (found := whole.find(needle, at)) < 0:
+                    break
+                part += whole.count(BREAK, at, found)
+                suspects.add(bisect.bisect_right(ends, part))
+                if (at := whole.find(BREAK, found)) < 0:
+                    break
+        named = self._met(" ".join(pieces(name)))
+        met = {index: self._met(fold(paths[index])) for index in sorted(suspects)}
+        return sorted(filter(met.get, met), key=lambda index: (-len(met[index] - named), -len(met[index])))
+
+    def _met(self, folded: str) -> set[int]:
+        text = _padded(folded)
+        return {at for at, clause in enumerate(self._clauses) if any(phrase in text for phrase in clause)}
