@@ -39,8 +39,13 @@ def open_index(path: Path, new: bool = False) -> tantivy.Index:
     """Raises ValueError if it is damaged, or has other fields."""
     if not new and not tantivy.Index.exists(str(path)):
         raise ValueError("it has no list of segments")
-    # Picking the first results is several times slower where each match beats those before it.
-    index = tantivy.Index(SCHEMA, str(path), sort_by_field="date", sort_order=tantivy.Order.Desc)
+    try:
+        # The newest first: picking results is several times slower where each match beats those before it.
+        index = tantivy.Index(SCHEMA, str(path), sort_by_field="date", sort_order=tantivy.Order.Desc)
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # tantivy's answer to a file cut short; it cannot be imported
+            raise
+        raise ValueError(str(error)) from None
     index.config_reader("manual")
     parts = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.whitespace())
     index.register_tokenizer("parts", parts.filter(tantivy.Filter.custom_stopword([text.BREAK])).build())

@@ -104,7 +104,7 @@ def torrent(request: Request) -> Response:
 
 
 def status(request: Request) -> Response:
-    return _page(request, "status.html", status=source_of(request).status())
+    return _page(request, "status.html", figures=source_of(request).status())
 
 
 def guide(request: Request) -> Response:

@@ -48,7 +48,7 @@ def _episodes(season_text: str, episode_text: str) -> Clause:
     stem = f"s{season:02}"
     if not episode_text:
         whole = (stem, f"s{season}", f"season {season}", f"season {season:02}", *[str(season)] * (season > 1900))
-        return (*whole, *(f"{stem}e{episode:02}" for episode in range(100)))
+        return (*whole, *(f"{stem}e{n:02}{more}" for n in range(100) for more in ("", f"e{n + 1:02}")))
     episode = _number("ep", episode_text.lower().removeprefix("e"))
     before, this, after = (f"e{max(0, episode + step):02}" for step in (-1, 0, 1))
     doubles = (stem + this + after, stem + before + this)
