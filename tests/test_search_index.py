@@ -49,7 +49,7 @@ def test_a_crash_between_a_commit_and_its_record_doubles_nothing(curator):
     warm(curator, 99)
     catch_up(curator)
     before.write(edition)
-    assert names(catch_up(curator), "apple") == ["apple pie", "apple tart", "apple cake"]
+    assert names(catch_up(curator), "apple", sort="popularity") == ["apple pie", "apple tart", "apple cake"]
 
 
 @pytest.mark.parametrize("cause", ["deleted", "outdated", "changes forgotten"])

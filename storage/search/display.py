@@ -29,6 +29,10 @@ def size(count: float) -> str:
     return f"{count:.3g} {units[0]}"
 
 
+def popularity(sightings: float) -> str:
+    return f"{sightings:,.0f}" if sightings >= 10 else f"{sightings:.2g}" if sightings else "under 0.01"
+
+
 def day(seconds: int) -> str:
     return time.strftime("%Y-%m-%d", time.gmtime(seconds))
 

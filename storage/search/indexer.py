@@ -13,7 +13,7 @@ import tantivy
 from storage.errors import Failure
 from storage.search.editions import FOLDER_NAME, Progress, editions, folder_of
 from storage.search.kinds import KINDS
-from storage.search.queries import between
+from storage.search.queries import between, term
 from storage.search.schema import VERSION, document, open_index
 from storage.torrents.catalog import Catalog
 
@@ -138,7 +138,7 @@ class Indexer:
         deadline = time.monotonic() + CHANGE_SECONDS
         while self._changed and time.monotonic() < deadline:
             number = self._changed.pop()
-            writer.delete_documents_by_term("number", number)
+            writer.delete_documents_by_query(term("number", number))  # by term, it would be taken as signed
             if entry := self.catalog.entry(number):
                 writer.add_document(document(entry))
         if not self._changed:

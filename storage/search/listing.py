@@ -25,7 +25,7 @@ def write_text(found: Found, out: BinaryIO) -> None:
             display.counted(entry.file_count, "file"),
             display.day(entry.first_seen),
         ]
-        facts += [] if entry.popularity is None else [f"popularity {entry.popularity:g}"]
+        facts += [] if entry.popularity is None else [f"popularity {display.popularity(entry.popularity)}"]
         facts += [] if entry.seeders is None else [display.counted(entry.seeders, "seeder")]
         lines = [display.title(entry), ", ".join(facts)]
         if not marker.explains(entry.name):

@@ -33,6 +33,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters.update(
     n="{:,}".format,
     size=display.size,
+    popularity=display.popularity,
     day=display.day,
     counted=display.counted,
     name=display.title,
