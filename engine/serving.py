@@ -17,7 +17,7 @@ from storage.search.editions import catalog_inode
 from storage.search.upkeep import follow
 from storage.torrents.catalog import open_filtered
 
-MAX_CONNECTIONS = 1000
+MAX_CONNECTIONS = 500
 MAX_HEAD_BYTES = 64 << 10
 RESTART_SECONDS = 2
 FIRST_INDEX_SECONDS = 5

@@ -67,6 +67,8 @@ def finder(tmp_path_factory):
             for query in ["阳艳", "拥抱阳天", "夜食", '"one silent"', '"txt night"', '"', "*", "name:(", "-"]
         ),
         ("時間", ["时间的故事"]),
+        ("深夜silent", ["parts"]),
+        ("期3第", []),
         ("事件", ["事件簿"]),
         *((query, ["進撃の巨人第3期"]) for query in ["进击", "の巨", "第3期", "3"]),
         *((query, ["となりのトトロ"]) for query in ["トロ", "なり", "ﾄﾄﾛ"]),
@@ -102,6 +104,7 @@ def test_ranking_joins_relevance_and_popularity_on_every_page(finder):
     expected = [each.name for each in RANKED]
     assert names(finder, "red fox") == expected
     assert [name for at in range(0, 9, 3) for name in names(finder, "red fox", offset=at, limit=3)] == expected
+    assert names(finder, "red fox -returns")[-3:] == expected[-3:]
     assert names(finder, "Red.Fox")[:2] == ["Red.Fox", "red fox"]
     assert names(finder, "fox")[-2:] == ["animals", "red things"]
     assert names(finder, "red -fox") == []

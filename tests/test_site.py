@@ -27,6 +27,7 @@ TORRENTS = [
     HUGE,
     torrent(HOSTILE, {f"{HOSTILE}/{HOSTILE} inside.txt": 1}),
     torrent("", {"nameless/" + "deep/" * 2000 + "file": 1}),
+    torrent("Show", {"a.mkv": 1}),
     torrent("拥抱艳阳天", {"01 - 时间.flac": 3 * 10**7}),
     *(torrent(name, {f"{name}.mkv": 10**9}, day=day) for day, name in enumerate(SHOWS)),
     *(torrent(f"filler {n}", {f"{n}.mp3": n % 7}, popularity=n % 5, day=n % 3) for n in range(130)),
@@ -157,7 +158,7 @@ def test_torznab_has_what_sonarr_and_prowlarr_read(site):
 @pytest.mark.parametrize(
     ("asked", "found"),
     [
-        ({"q": "Show", "season": 1, "ep": 2}, [0, 2, 3]),
+        ({"q": "Show", "season": 1, "ep": 2, "cat": ""}, [0, 2, 3]),
         ({"q": "Show", "season": 1}, [0, 1, 2, 4]),
         ({"q": "Show", "season": "00", "ep": 1}, [7]),
         ({"q": "Show", "season": 2026, "ep": "03/09"}, [6]),

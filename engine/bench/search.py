@@ -49,6 +49,7 @@ class Bench:
             "ranked, sorted": lambda: ("/search", {"q": pick(queries), "sort": pick(SORTS)}),
             "common word": lambda: ("/search", {"q": COMMON}),
             "common word, sorted": lambda: ("/search", {"q": COMMON, "sort": pick(SORTS)}),
+            "common word, sorted upward": lambda: ("/search", {"q": COMMON, "sort": pick(SORTS), "order": "asc"}),
             "all, sorted": lambda: ("/search", {"sort": pick(SORTS)}),
             "home page": lambda: ("/", {}),
         }

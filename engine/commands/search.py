@@ -23,14 +23,16 @@ def search_command(arguments: list[str]) -> int:
     parser.epilog = f"WORDS: {allowed('q')}. Without any, it lists the newest."
     for name in list(HINTS)[1:]:
         metavar, meaning = HELP.get(name, (None, allowed(name)))
-        parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=meaning)
+        action = "append" if name == "kind" else "store"
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=meaning, action=action)
     parser.add_argument("--json", action="store_true", help="one torrent a line, as `dump --torrents` gives it")
     # The parser would take -word for an option, and -hevc for -h. A leading space hides the dash from it.
     hidden = [f" {word}" if word[:1] == "-" and word[:2] != "--" and word != "-h" else word for word in arguments]
     options, words = parser.parse_known_args(hidden)
     if unknown := [word for word in words if word.startswith("--") and word != "--"]:
         parser.error(f"unrecognized arguments: {unknown[0]}")
-    search = Search.of(vars(options) | {"q": " ".join(word.strip() for word in words if word != "--")}, MAX_DEPTH)
+    query = " ".join(word.strip() for word in words if word != "--")
+    search = Search.of(vars(options) | {"q": query, "kind": ",".join(options.kind or ())}, MAX_DEPTH)
     settings = settings_of(options)
 
     from storage.search import listing

@@ -72,21 +72,20 @@ class Finder:
                 return
 
     def search(self, search: Search, also: Clause = ()) -> Found:
-        """`also` is a further demand, beyond the limits of a query."""
+        """`also` is a further clause, which the limits of a query do not apply to."""
         start, end = search.offset, search.offset + search.limit
         if link := parse_link(search.q):
             entries = list(filter(None, map(self.catalog.find, link.hashes)))[:1]
             if entries or ":" in search.q:  # a bare hash that is not known may be a word of a name
                 return Found(len(entries), list(map(Hit.of, entries[start:end])), by_hash=True)
         words = parse(search.q)
-        words = words._replace(clauses=(*words.clauses, also)) if also else words
         if not (view := self._view):
             return Found(0, [], words)
         if search.sort != "popularity":
-            total, tags = view.ranker.rank(search, words, end)
+            total, tags = view.ranker.rank(search, words, also, end)
             return Found(total, self._read(tags[start:]), words)
         # The index learns of popularity in steps. Fixed blocks are put in today's order, whatever the page size.
-        total, tags = view.ranker.rank(search, words, -(-end // BLOCK) * BLOCK)
+        total, tags = view.ranker.rank(search, words, also, -(-end // BLOCK) * BLOCK)
         hits = []
         for at in range(start - start % BLOCK, end, BLOCK):
             block = self._read(tags[at : at + BLOCK])

@@ -47,7 +47,9 @@ def excluded(words: Words) -> list[Query]:
     return [phrase("text", text) for text in words.excluded]
 
 
-def filters(search: Search) -> Iterator[Query]:
+def filters(search: Search, also: Clause) -> Iterator[Query]:
+    if also:
+        yield from clauses("text", [also])
     if search.kind:
         yield either(term("kind", kind) for kind in search.kind)
     if search.min_size is not None or search.max_size is not None:

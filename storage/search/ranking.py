@@ -14,7 +14,7 @@ from storage.search.queries import between, either, every, term
 from storage.search.request import Search
 from storage.search.schema import exact_keys
 from storage.search.text import pieces
-from storage.search.words import Words
+from storage.search.words import Clause, Words
 
 MAX_ORDER_CHECKS = 50_000  # beyond so many matches, the order of the words is not worth its time
 SPARE = 200
@@ -26,14 +26,13 @@ class Ranker:
     def __init__(self, searcher: Searcher, floors: dict[tuple[str, str], int]) -> None:
         self.searcher, self._floors = searcher, floors
 
-    def rank(self, search: Search, words: Words, depth: int) -> tuple[int, list[int]]:
+    def rank(self, search: Search, words: Words, also: Clause, depth: int) -> tuple[int, list[int]]:
         """How many match, and the tags of the first `depth` of them."""
-        filters, unwanted = list(queries.filters(search)), queries.excluded(words)
+        filters, unwanted = list(queries.filters(search, also)), queries.excluded(words)
         sort = "date" if search.sort == "relevance" and not words.clauses else search.sort
-        if not search.q and not words.clauses and not filters:
+        if not search.q and not filters:
             return self.searcher.num_docs, self._of_all(sort, search.order, depth)
-        typed = pieces(search.q)
-        as_written, same_words = exact_keys(search.q, typed)
+        as_written, same_words = exact_keys(search.q, pieces(search.q))
         named = every([term("exact", as_written), *filters])
         match = every([*queries.clauses("text", words.clauses), *filters], unwanted)
         if search.q and words == Words():
@@ -49,7 +48,7 @@ class Ranker:
             yield every([term("exact", same_words), match])
             in_name = queries.clauses("name", words.clauses)
             if len(in_name) > 1 and total <= MAX_ORDER_CHECKS:
-                yield every([queries.phrase("name", " ".join(typed)), *in_name, *filters], unwanted)
+                yield every([queries.phrase("name", words.in_order), *in_name, *filters], unwanted)
             yield every([*in_name, *filters], unwanted)
             if len(in_name) > 1:
                 yield every([either(in_name), match])

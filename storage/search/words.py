@@ -1,10 +1,11 @@
 """The query language: words, "phrases", -exclusions and OR. Any text is a valid query."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from storage.errors import UsageError
-from storage.search.text import pieces
+from storage.search.text import UNSPACED, pieces
 
 MAX_CHARACTERS = 1000
 MAX_WORDS = 100
@@ -14,10 +15,13 @@ _QUOTES = '"“”„«»\uff02'
 _UNIT = re.compile(rf"((?<!\S)-)?(?:[{_QUOTES}]([^{_QUOTES}]*)[{_QUOTES}]|([^\s{_QUOTES}]+))")
 _APOSTROPHE = re.compile(r"(?<=[^\W_\u02bc])['\u2019](?=[^\W_\u02bc])")
 
+_LONG_WORD = re.compile(f"([^ {UNSPACED}]{{3,}})")  # 流浪地球1080p is two words, but 第3期 is one
+
 
 class Words(NamedTuple):
     clauses: tuple[Clause, ...] = ()
     excluded: tuple[Phrase, ...] = ()
+    in_order: Phrase = ""  # all that is not excluded, as it was typed
 
     @property
     def wanted(self) -> list[Phrase]:
@@ -27,6 +31,15 @@ class Words(NamedTuple):
 def _spellings(text: str) -> Clause:
     """File names often leave apostrophes out."""
     return tuple(dict.fromkeys(" ".join(pieces(each)) for each in (text, _APOSTROPHE.sub("", text))))
+
+
+def _unquoted(text: str) -> Iterator[Clause]:
+    """Big.Buck.Bunny is three words."""
+    for part in re.split("[._]", text):
+        if _APOSTROPHE.search(part):
+            yield _spellings(part)
+        else:
+            yield from ((word,) for word in _LONG_WORD.sub(r" \1 ", " ".join(pieces(part))).split())
 
 
 def parse(query: str) -> Words:
@@ -48,12 +61,12 @@ def parse(query: str) -> Words:
             joining = False
     clauses: list[Clause] = []
     for group in groups:
-        if len(group) == 1 and not group[0][1]:  # Big.Buck.Bunny is three words
-            for part in re.split("[._]", group[0][0]):
-                clauses += [_spellings(part)] if _APOSTROPHE.search(part) else [(piece,) for piece in pieces(part)]
+        if len(group) == 1 and not group[0][1]:
+            clauses += _unquoted(group[0][0])
         else:
             clauses.append(tuple(dict.fromkeys(phrase for text, _ in group for phrase in _spellings(text))))
-    return Words(tuple(dict.fromkeys(clauses)), tuple(dict.fromkeys(excluded)))
+    in_order = " ".join(piece for minus, quoted, bare in units if not minus for piece in pieces(quoted + bare))
+    return Words(tuple(dict.fromkeys(clauses)), tuple(dict.fromkeys(excluded)), in_order)
 
 
 def as_title(text: str) -> str:
