@@ -19,6 +19,7 @@ from storage.torrents.catalog import Catalog
 
 HEAP_BYTES = 256_000_000
 NEW_SECONDS, CHANGE_SECONDS = 4, 1  # of one commit, so that neither kind of work holds up the other
+BULK, BULK_SECONDS = 200_000, 60  # far behind, larger commits save merging and disk
 REPORT_SECONDS = 10
 log = logging.getLogger("dhtsweep")
 
@@ -110,9 +111,6 @@ class Indexer:
         progress.write(edition)
         if first:
             self._tidy(edition)
-        if more and time.monotonic() > self._reported + REPORT_SECONDS:
-            self._reported = time.monotonic()
-            log.info("Indexing: %s torrents to go.", f"{self.catalog.last_number - progress.number:,}")
         return more or bool(self._changed)
 
     def _is_behind(self) -> bool:
@@ -125,12 +123,16 @@ class Indexer:
         return writer
 
     def _add_new(self, writer: tantivy.IndexWriter) -> bool:
-        progress, last, deadline = self._progress, self.catalog.last_number, time.monotonic() + NEW_SECONDS
+        progress, last, start = self._progress, self.catalog.last_number, time.monotonic()
+        deadline = start + (BULK_SECONDS if progress.number and last - progress.number > BULK else NEW_SECONDS)
         for entry in self.catalog.entries(progress.number):
             writer.add_document(document(entry))
             progress.number, progress.infohash = entry.number, entry.infohash
-            if time.monotonic() > deadline:
+            if (now := time.monotonic()) > deadline:
                 return True
+            if now > self._reported + REPORT_SECONDS and last - entry.number > BULK // 10:
+                self._reported = now
+                log.info("Indexing: %s torrents to go.", f"{last - entry.number:,}")
         progress.number = max(progress.number, last)  # the last ones may have been removed
         return False
 
