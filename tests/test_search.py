@@ -7,6 +7,7 @@ from searching import BUNNY, catch_up, names, torrent
 
 from engine.bench import corpus, search_truth
 from storage.errors import UsageError
+from storage.search import ranking
 from storage.search.kinds import kinds_of
 from storage.search.marks import Marker
 from storage.search.request import Search
@@ -100,10 +101,13 @@ def test_an_exact_name_comes_first_even_if_it_looks_like_operators(finder, name)
     assert names(finder, name)[0] == name
 
 
-def test_ranking_joins_relevance_and_popularity_on_every_page(finder):
+@pytest.mark.parametrize("many", [1, 5000])
+def test_ranking_joins_relevance_and_popularity_on_every_page(finder, monkeypatch, many):
+    monkeypatch.setattr(ranking, "MANY", many)
+    monkeypatch.setattr(ranking, "COMMON", 1)
     expected = [each.name for each in RANKED]
     assert names(finder, "red fox") == expected
-    assert [name for at in range(0, 9, 3) for name in names(finder, "red fox", offset=at, limit=3)] == expected
+    assert [name for at in range(9) for name in names(finder, "red fox", offset=at, limit=1)] == expected
     assert names(finder, "red fox -returns")[-3:] == expected[-3:]
     assert names(finder, "Red.Fox")[:2] == ["Red.Fox", "red fox"]
     assert names(finder, "fox")[-2:] == ["animals", "red things"]
@@ -166,7 +170,7 @@ def test_any_text_is_a_query(finder, query):
     marker = Marker(found.words)
     for entry, _ in found.hits:
         assert len(marker.split(entry.name)) % 2
-        assert len(marker.files(entry.name, entry.files()[0], 5)) <= entry.file_count
+        assert len(marker.files(entry.files()[0], 5, entry.name)) <= entry.file_count
 
 
 def test_results_equal_a_scan(tmp_path):
@@ -199,9 +203,10 @@ def test_highlights(query, text, marked):
     assert "".join(f"<{part}>" if at % 2 else part for at, part in enumerate(parts)) == marked
 
 
-def test_the_files_that_match_begin_with_what_the_name_lacks():
+def test_the_files_that_match_have_what_the_name_lacks():
     paths = ["show/show.mkv", "other.txt", "a/b/pilots.txt", "extras/Pilot.mkv", "show/pilot.srt"]
-    assert Marker(parse("show pilot")).files("Show", paths, 10) == [4, 3, 0]
+    assert Marker(parse("show pilot")).files(paths, 10) == [4, 0, 3]
+    assert Marker(parse("show pilot")).files(paths, 1, "Show") == [3]
 
 
 @pytest.mark.parametrize(

@@ -196,7 +196,7 @@ def test_from_search_to_magnet_link_in_a_browser(site, need):
         page.goto(site.url)
         expect(page.get_by_role("searchbox")).to_be_focused()
         page.keyboard.type("bunny english\n")
-        expect(page.locator("mark")).to_have_text(["Bunny", "English", "bunny"])
+        expect(page.locator("mark")).to_have_text(["Bunny", "English"])
         page.get_by_text("Filters").click()
         page.get_by_label("Kind").select_option("video")
         with page.expect_navigation(url=re.compile("q=bunny.english&kind=video")):

@@ -68,7 +68,7 @@ class Finder:
             with contextlib.suppress(ValueError, OSError):  # damaged or just removed; the indexer sees to both
                 index = same.opened if same else open_index(edition)
                 index.reload()
-                self._view = _View(edition, progress, index, Ranker(index.searcher(), self._floors))
+                self._view = _View(edition, progress, index, Ranker(index.searcher(), self._floors, self._name_of))
                 return
 
     def search(self, search: Search, also: Clause = ()) -> Found:
@@ -92,6 +92,9 @@ class Finder:
             block.sort(key=lambda hit: hit.entry.heat, reverse=search.order == "desc")
             hits += block[max(0, start - at) : end - at]
         return Found(total, hits, words)
+
+    def _name_of(self, tag: int) -> str:
+        return entry.name if (entry := self.catalog.entry(untagged(tag)[0])) else ""
 
     def _read(self, tags: list[int]) -> list[Hit]:
         """What the filter has removed is gone at once, before the index hears of it."""

@@ -30,7 +30,7 @@ def write_text(found: Found, out: BinaryIO) -> None:
         lines = [display.title(entry), ", ".join(facts)]
         if not marker.explains(entry.name):
             paths = entry.files()[0]
-            matching = marker.files(entry.name, paths, 1000)[:FILES_SHOWN]
+            matching = marker.files(paths, 1000, entry.name)[:FILES_SHOWN]
             lines += [f"has {display.printable(display.shortened(paths[index]))}" for index in matching]
         out.write("\n  ".join([*lines, entry.magnet]).encode() + b"\n")
 

@@ -16,12 +16,18 @@ def _padded(folded: str) -> str:
     return f" {' '.join(spaced(folded).replace(BREAK, f' {BREAK} ').split())} "
 
 
+def _needle(phrase: str) -> re.Pattern[str]:
+    """Finds where the phrase may be, and little else."""
+    word = max(_UNIT.findall(phrase), key=len)
+    return re.compile(word if is_unspaced(word) else f"{word}(?![a-z0-9])(?<![a-z0-9]{word})")
+
+
 class Marker:
     def __init__(self, words: Words) -> None:
+        self._words = words
         self._clauses = [[_padded(phrase) for phrase in clause] for clause in words.clauses]
         self._units = {unit for phrase in words.wanted for unit in _UNIT.findall(phrase)}
         self._runs = [unit for unit in self._units if is_unspaced(unit)]
-        self._needles = [max(_UNIT.findall(phrase), key=len) for phrase in words.wanted]
 
     def split(self, text: str) -> list[str]:
         """Plain and marked parts by turns, a plain one first."""
@@ -47,23 +53,19 @@ class Marker:
         """Whether the name alone has all the words."""
         return len(self._met(" ".join(pieces(name)))) == len(self._clauses)
 
-    def files(self, name: str, paths: list[str], tries: int) -> list[int]:
-        """Which paths match, first those with the most words that the name lacks. Each word gets so many tries."""
+    def files(self, paths: list[str], most: int, name: str = "") -> list[int]:
+        """Which paths have words that the name lacks, those with the most first. A word gives up to `most` paths."""
+        lacking = set(range(len(self._words.clauses))) - self._met(" ".join(pieces(name)))
         whole = fold(BREAK.join(paths))  # at once, which is far faster
         ends = list(itertools.accumulate(path.count(BREAK) + 1 for path in paths))
         suspects = set()
-        for needle in self._needles:
+        for phrase in {phrase for at in lacking for phrase in self._words.clauses[at]}:
             at = part = 0
-            for _ in range(tries):
-                if (found := whole.find(needle, at)) < 0:
-                    break
-                part += whole.count(BREAK, at, found)
+            for found in itertools.islice(_needle(phrase).finditer(whole), most):
+                at, part = found.start(), part + whole.count(BREAK, at, found.start())
                 suspects.add(bisect.bisect_right(ends, part))
-                if (at := whole.find(BREAK, found)) < 0:
-                    break
-        named = self._met(" ".join(pieces(name)))
-        met = {index: self._met(fold(paths[index])) for index in sorted(suspects)}
-        return sorted(filter(met.get, met), key=lambda index: (-len(met[index] - named), -len(met[index])))
+        met = {index: len(self._met(fold(paths[index])) & lacking) for index in sorted(suspects)}
+        return sorted(filter(met.get, met), key=lambda index: -met[index])
 
     def _met(self, folded: str) -> set[int]:
         text = _padded(folded)

@@ -4,27 +4,30 @@ Relevance is a series of tiers, the best first. Within one, a key that was worke
 sets the order, so no match has to be scored.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import cast
 
 from tantivy import Order, Query, Searcher
 
 from storage.search import queries
+from storage.search.marks import Marker
 from storage.search.queries import between, either, every, term
 from storage.search.request import Search
 from storage.search.schema import exact_keys
-from storage.search.text import pieces
+from storage.search.text import pieces, spaced
 from storage.search.words import Clause, Words
 
-MAX_ORDER_CHECKS = 50_000  # beyond so many matches, the order of the words is not worth its time
+MANY = 5000  # matches; fewer take no time to speak of
+COMMON = 0.02  # if each word is in a larger share of all names, their order is not worth its time
 SPARE = 200
 
 
 class Ranker:
     """Over one state of the index. `floors` outlives it."""
 
-    def __init__(self, searcher: Searcher, floors: dict[tuple[str, str], int]) -> None:
-        self.searcher, self._floors = searcher, floors
+    def __init__(self, searcher: Searcher, floors: dict[tuple[str, str], int], name_of: Callable[[int], str]) -> None:
+        self.searcher, self._floors, self._name_of = searcher, floors, name_of
 
     def rank(self, search: Search, words: Words, also: Clause, depth: int) -> tuple[int, list[int]]:
         """How many match, and the tags of the first `depth` of them."""
@@ -39,26 +42,35 @@ class Ranker:
             match = named
         elif self.searcher.doc_freq("exact", as_written) and self._top(every([named], [match]), sort)[0]:
             match = either([match, named])  # a name may look like operators
-        total, best, _ = self._top(match, sort, depth, "desc" if sort == "relevance" else search.order)
-        if sort != "relevance" or total < 2:
-            return total, best
+        if sort != "relevance":
+            return self._top(match, sort, depth, search.order)[:2]
+        total, best, _ = self._top(match, sort, 4 * depth)
 
-        def tiers() -> Iterator[Query]:
-            yield named
-            yield every([term("exact", same_words), match])
+        def top(query: Query) -> list[int]:
+            return self._top(query, sort, depth)[1]
+
+        def tiers() -> Iterator[list[int]]:
+            yield from map(top, (named, every([term("exact", same_words), match])))
             in_name = queries.clauses("name", words.clauses)
-            if len(in_name) > 1 and total <= MAX_ORDER_CHECKS:
-                yield every([queries.phrase("name", words.in_order), *in_name, *filters], unwanted)
-            yield every([*in_name, *filters], unwanted)
+            if len(in_name) > 1 and self._has_rare_word(words):
+                yield top(every([queries.phrase("name", words.in_order), *in_name, *filters], unwanted))
+            if total > MANY and depth <= SPARE:  # a look at a few names is quicker than a second pass
+                explains = Marker(words).explains
+                yield list(islice((tag for tag in best if explains(self._name_of(tag))), depth))
+            yield top(every([*in_name, *filters], unwanted))
             if len(in_name) > 1:
-                yield every([either(in_name), match])
+                yield top(every([either(in_name), match]))
 
         found: dict[int, None] = {}
-        for tier in tiers():
-            found |= dict.fromkeys(self._top(tier, sort, depth)[1])
+        for tier in tiers() if total > 1 else ():
+            found |= dict.fromkeys(tier)
             if len(found) >= min(depth, total):
                 break
         return total, list(found | dict.fromkeys(best))[:depth]
+
+    def _has_rare_word(self, words: Words) -> bool:
+        most = max(MANY, COMMON * self.searcher.num_docs)
+        return any(self.searcher.doc_freq("name", word) <= most for word in spaced(words.in_order).split())
 
     def _of_all(self, sort: str, order: str, depth: int) -> list[int]:
         """An earlier answer tells which keys can be among the first, and tantivy skips the others quickly."""

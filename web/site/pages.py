@@ -22,8 +22,8 @@ from storage.torrents.catalog import Entry
 from web.site import tree
 from web.site.rendering import render, search_of, source_of, torrent_of
 
-FILES_SHOWN, FILE_TRIES = 3, 20  # for each result
-FEW_FILES, FILES_A_PAGE = 300, 70_000  # larger torrents are looked into only as far as a page can afford
+FILES_SHOWN, FILES_TRIED = 3, 12  # for each result
+FILES_A_PAGE = 100_000  # a torrent with more than its share of them gets a link in place of its files that match
 
 
 class Row(NamedTuple):
@@ -40,15 +40,14 @@ def _marked(marker: Marker, text: str) -> Markup:
 
 
 def _rows(found: Found) -> Iterator[Row]:
-    marker, budget = Marker(found.words), FILES_A_PAGE
+    marker, budget = Marker(found.words), FILES_A_PAGE // max(1, len(found.hits))
     for entry, kind in found.hits:
-        files, more, large = [], bool(found.words.clauses), entry.file_count > FEW_FILES
-        if more and not (large and (entry.file_count > budget or marker.explains(entry.name))):
-            budget -= entry.file_count * large
+        files, more = [], not marker.explains(entry.name)
+        if more and entry.file_count <= budget:
             paths, sizes = entry.files()
-            matching = [i for i in marker.files(entry.name, paths, FILE_TRIES) if paths[i] != entry.name]
+            matching = marker.files(paths, FILES_TRIED, entry.name)
             files = [(_marked(marker, paths[i]), sizes[i]) for i in matching[:FILES_SHOWN]]
-            more = len(matching) > FILES_SHOWN or not (files or marker.explains(entry.name))
+            more = not 0 < len(matching) <= FILES_SHOWN
         yield Row(entry, kind, _marked(marker, display.title(entry)), files, more)
 
 
@@ -88,7 +87,7 @@ def torrent(request: Request) -> Response:
         raise UsageError("file, depth and offset must be whole numbers.")
     first, depth, offset = map(int, numbers)
     marker, (paths, sizes) = Marker(parse(asked["q"])), entry.files()
-    matching = marker.files(entry.name, paths, tree.PAGE * 10) if asked["q"] else []
+    matching = marker.files(paths, tree.PAGE * 10) if asked["q"] else []
     return _page(
         request,
         "torrent.html",
