@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import operator
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ class Marker:
     def split(self, text: str) -> list[str]:
         """Plain and marked parts by turns, a plain one first."""
         text = unicodedata.normalize("NFC", text)
-        ends = list(itertools.accumulate(len(FOLDING[ord(char)]) for char in text))
+        ends = list(itertools.accumulate(map(len, map(FOLDING.__getitem__, map(ord, text)))))
         cuts = [0]
         for start, end in sorted(self._spans(text.translate(FOLDING))):
             first, last = bisect.bisect_right(ends, start), bisect.bisect_left(ends, end) + 1
@@ -57,7 +58,8 @@ class Marker:
         """Which paths have words that the name lacks, those with the most first. A word gives up to `most` paths."""
         lacking = set(range(len(self._words.clauses))) - self._met(" ".join(pieces(name)))
         whole = fold(BREAK.join(paths))  # at once, which is far faster
-        ends = list(itertools.accumulate(path.count(BREAK) + 1 for path in paths))
+        inner = itertools.accumulate(map(str.count, paths, itertools.repeat(BREAK)))
+        ends = list(map(operator.add, inner, itertools.count(1)))  # how many parts there are up to each path's end
         suspects = set()
         for phrase in {phrase for at in lacking for phrase in self._words.clauses[at]}:
             at = part = 0

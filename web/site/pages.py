@@ -23,7 +23,7 @@ from web.site import tree
 from web.site.rendering import render, search_of, source_of, torrent_of
 
 FILES_SHOWN, FILES_TRIED = 3, 12  # for each result
-FILES_A_PAGE = 100_000  # a torrent with more than its share of them gets a link in place of its files that match
+FILES_A_PAGE = 70_000  # a torrent with more than its share of them gets a link in place of its files that match
 
 
 class Row(NamedTuple):
@@ -40,10 +40,11 @@ def _marked(marker: Marker, text: str) -> Markup:
 
 
 def _rows(found: Found) -> Iterator[Row]:
-    marker, budget = Marker(found.words), FILES_A_PAGE // max(1, len(found.hits))
+    marker = Marker(found.words)
+    unexplained = {entry.number for entry, _ in found.hits if not marker.explains(entry.name)}
     for entry, kind in found.hits:
-        files, more = [], not marker.explains(entry.name)
-        if more and entry.file_count <= budget:
+        files, more = [], entry.number in unexplained
+        if more and entry.file_count <= FILES_A_PAGE // len(unexplained):
             paths, sizes = entry.files()
             matching = marker.files(paths, FILES_TRIED, entry.name)
             files = [(_marked(marker, paths[i]), sizes[i]) for i in matching[:FILES_SHOWN]]
