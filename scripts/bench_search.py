@@ -6,7 +6,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from engine.sim.isolation import isolate
+
 if __name__ == "__main__":
+    isolate()  # before numpy starts its threads
     from engine.bench.search import run
 
     run(sys.argv[1:])

@@ -162,7 +162,9 @@ def test_a_wrong_request_is_refused_with_what_is_allowed(finder, asked):
 
 @settings(max_examples=400)
 @given(
-    st.lists(st.sampled_from([*"\"-:(*/\\'. ", " OR ", " AND ", "fox", "天", "ﾞ"]) | st.text(max_size=3)).map("".join)
+    st.lists(
+        st.sampled_from([*"\"-:(*/\\'. ", " OR ", " AND ", "fox", "天", "ﾞ", "\u0640'\u0640"]) | st.text(max_size=3)
+    ).map("".join)
 )
 def test_any_text_is_a_query(finder, query):
     found = finder.search(Search.of({"q": query}))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from engine.bench import corpus, search_baseline, search_truth
-from engine.bench.search_rig import Client, command, ingest, site
+from engine.bench.search_rig import Client, command, crawl, ingest, site
 from engine.bench.search_truth import some_words, words_of
 from storage.errors import Failure
 from storage.torrents.catalog import Catalog, Entry
@@ -77,7 +77,7 @@ class Bench:
             ratios = (f"{np.percentile(theirs, 95) / np.percentile(ours[path], 95):.1f}x {path}" for path in ours)
             yield f"FTS5 with {name}: {_spread(theirs)}; its p95 is {' and '.join(ratios)}"
         start = time.perf_counter()
-        subprocess.run(command("search", self.folder, COMMON), capture_output=True, check=True)
+        subprocess.run(command(self.folder, "search", COMMON), capture_output=True, check=True)
         yield f"`search {COMMON}` in the terminal: {time.perf_counter() - start:.2f} s"
 
     def complete(self, port: int) -> Iterator[str]:
@@ -150,11 +150,11 @@ class Bench:
         with ThreadPoolExecutor(50) as pool:
             visits = pool.map(visit, range(50))
             for _ in range(3):
-                with ingest(self.folder, self.options.rate, seconds):
+                with ingest(self.folder, self.options.rate, seconds), crawl(self.folder, seconds):
                     time.sleep(seconds / 3)
             list(visits)
         stored = self.catalog.count - before
-        yield f"50 clients, {stored:,} new torrents, the writer killed 3 times: {len(errors)} errors {errors[:3]}"
+        yield f"50 clients, {stored:,} new torrents, writer and crawler killed 3 times: {len(errors)} errors {errors[:3]}"
         yield f"{len(times):,} answers, {len(times) / seconds:.0f} a second: {_spread(times)}"
 
 

@@ -1,14 +1,15 @@
-"""The site as users run it, a client for it, and a writer that stands in for the crawler."""
+"""The site as users run it, a client for it, and what writes to the store meanwhile."""
 
 import contextlib
 import http.client
 import multiprocessing
+import os
+import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -30,7 +31,8 @@ class Client:
     def get(self, path: str, **asked: object) -> bytes:
         self._connection.request("GET", f"{path}?{urlencode(asked)}")
         reply = self._connection.getresponse()
-        if (body := reply.read(), reply.status)[1] != 200:
+        body = reply.read()
+        if reply.status != 200:
             raise Failure(f"{path} {asked} gave {reply.status}")
         return body
 
@@ -43,19 +45,19 @@ class Client:
         return time.perf_counter() - start
 
 
-def command(name: str, folder: Path, *arguments: str) -> list[str]:
+def command(folder: Path, *arguments: str) -> list[str]:
     """With settings of its own. The corpus has passed no filter, and need not."""
     (config := folder / "config.toml").write_text("default_filter = false\n")
-    return [*CRAWLER, name, "--data", str(folder), "--config", str(config), *arguments]
+    return [*CRAWLER, *arguments, "--data", str(folder), "--config", str(config)]
 
 
 @contextlib.contextmanager
 def site(folder: Path) -> Iterator[int]:
     """Yields its port, once every torrent is indexed."""
-    subprocess.run(command("search", folder), stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(command(folder, "search"), stdout=subprocess.DEVNULL, check=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with subprocess.Popen(command("serve", folder, "--site", f"127.0.0.1:{port}")) as server:
+    with subprocess.Popen(command(folder, "serve", "--site", f"127.0.0.1:{port}")) as server:
         try:
             while server.poll() is None:
                 with contextlib.suppress(ConnectionError):
@@ -80,12 +82,26 @@ def _write(folder: Path, rate: int, seconds: float) -> None:
 
 
 @contextlib.contextmanager
-def ingest(folder: Path, rate: int, seconds: float) -> Iterator[BaseProcess]:
+def ingest(folder: Path, rate: int, seconds: float) -> Iterator[None]:
     """Stores `rate` more torrents each second, through the crawler's own code. It is killed at the end."""
     writer = multiprocessing.get_context("spawn").Process(target=_write, args=(folder, rate, seconds), daemon=True)
     writer.start()
     try:
-        yield writer
+        yield
     finally:
         writer.kill()
         writer.join()
+
+
+@contextlib.contextmanager
+def crawl(folder: Path, seconds: float) -> Iterator[None]:
+    """The crawler on its simulated network. All its processes are killed at the end."""
+    options = f"--demo --torrents --rate 2000 --metrics off --duration {seconds}".split()
+    with subprocess.Popen(command(folder, *options), stderr=subprocess.DEVNULL, start_new_session=True) as crawler:
+        try:
+            yield
+            if crawler.poll() is not None:
+                raise Failure(f"the crawler ended early, with status {crawler.returncode}")
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(crawler.pid, signal.SIGKILL)

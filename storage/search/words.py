@@ -13,7 +13,7 @@ Phrase = str  # folded, with single spaces
 Clause = tuple[Phrase, ...]  # one of them must match
 _QUOTES = '"“”„«»\uff02'
 _UNIT = re.compile(rf"((?<!\S)-)?(?:[{_QUOTES}]([^{_QUOTES}]*)[{_QUOTES}]|([^\s{_QUOTES}]+))")
-_APOSTROPHE = re.compile(r"(?<=[^\W_\u02bc])['\u2019](?=[^\W_\u02bc])")
+_APOSTROPHE = re.compile(r"(?<=\w)['\u2019\u02bc](?=\w)")
 
 _LONG_WORD = re.compile(f"([^ {UNSPACED}]{{3,}})")  # 流浪地球1080p is two words, but 第3期 is one
 
@@ -36,7 +36,7 @@ def _spellings(text: str) -> Clause:
 def _unquoted(text: str) -> Iterator[Clause]:
     """Big.Buck.Bunny is three words."""
     for part in re.split("[._]", text):
-        if _APOSTROPHE.search(part):
+        if _APOSTROPHE.search(part) and pieces(part):
             yield _spellings(part)
         else:
             yield from ((word,) for word in _LONG_WORD.sub(r" \1 ", " ".join(pieces(part))).split())
