@@ -95,7 +95,7 @@ def test_wrong_requests_name_their_cause(site):
 
 
 def test_a_hostile_name_stays_text(site):
-    shown, infohash = '<b>&"]]> hostile\ufffd[2J' + "\ufffd" * 4, TORRENTS[2].infohash.hex()
+    shown, infohash = '<b>&"]]> hostile [2J', TORRENTS[2].infohash.hex()
     for path in ("/search", f"/torrent/{infohash}"):
         page = site.get(path, q=HOSTILE).text
         assert not re.search("<b>|[\x1b\x07\x9b\u202e]", page)
@@ -103,7 +103,7 @@ def test_a_hostile_name_stays_text(site):
     assert titles(site, t="search", q=HOSTILE) == {shown}
     assert site.json(q="hostile")["torrents"][0]["name"] == HOSTILE
     output = run("search", "inside", "-hevc", "--data", site.folder).stdout.splitlines()
-    assert (output[0], output[2]) == (shown, f"  has {shown}/{shown} inside.txt")
+    assert (output[0], output[2]) == (shown, f"  has {shown}    /{shown}     inside.txt")
 
 
 def test_a_hash_or_magnet_link_leads_to_its_page(site):

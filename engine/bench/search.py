@@ -154,7 +154,7 @@ class Bench:
                     time.sleep(seconds / 3)
             list(visits)
         stored = self.catalog.count - before
-        yield f"50 clients, {stored:,} new torrents, writer and crawler killed 3 times: {len(errors)} errors {errors[:3]}"
+        yield f"50 clients, {stored:,} new torrents, 3 kills: {len(errors)} errors {errors[:3]}"
         yield f"{len(times):,} answers, {len(times) / seconds:.0f} a second: {_spread(times)}"
 
 

@@ -1,25 +1,19 @@
 """A torrent's facts as people read them, on a page, in a feed or in a terminal."""
 
-import re
 import time
 
+from storage.output import printable
 from storage.torrents.catalog import Entry
 
 MAX_SHOWN = 1000  # characters of a name or a path
-# Controls, what turns the direction of the text around it, and what XML cannot hold.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-def printable(text: str) -> str:
-    return text if text.isprintable() else _UNSAFE.sub("\ufffd", text)
-
-
-def shortened(text: str) -> str:
-    return text if len(text) <= MAX_SHOWN else f"{text[: MAX_SHOWN // 2]}…{text[-MAX_SHOWN // 2 :]}"
+def shown(text: str) -> str:
+    return printable(text if len(text) <= MAX_SHOWN else f"{text[: MAX_SHOWN // 2]}…{text[-MAX_SHOWN // 2 :]}")
 
 
 def title(entry: Entry) -> str:
-    return printable(shortened(entry.name.strip())) or entry.infohash.hex()
+    return shown(entry.name).strip() or entry.infohash.hex()
 
 
 def size(count: float) -> str:

@@ -31,7 +31,7 @@ def write_text(found: Found, out: BinaryIO) -> None:
         if not marker.explains(entry.name):
             paths = entry.files()[0]
             matching = marker.files(paths, 1000, entry.name)[:FILES_SHOWN]
-            lines += [f"has {display.printable(display.shortened(paths[index]))}" for index in matching]
+            lines += [f"has {display.shown(paths[index])}" for index in matching]
         out.write("\n  ".join([*lines, entry.magnet]).encode() + b"\n")
 
 

@@ -35,7 +35,7 @@ class Row(NamedTuple):
 
 
 def _marked(marker: Marker, text: str) -> Markup:
-    parts = marker.split(display.printable(display.shortened(text)))
+    parts = marker.split(display.shown(text))
     return Markup("".join(f"<mark>{escape(part)}</mark>" if at % 2 else escape(part) for at, part in enumerate(parts)))
 
 

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from storage.output import printable
 from storage.search import display
 from storage.search.finder import Hit
 from storage.search.request import Search
@@ -24,7 +25,7 @@ HEADERS = {
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
-    finalize=lambda value: display.printable(value) if type(value) is str else value,
+    finalize=lambda value: printable(value) if type(value) is str else value,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -37,7 +38,7 @@ _TEMPLATES.filters.update(
     day=display.day,
     counted=display.counted,
     name=display.title,
-    shortened=display.shortened,
+    shown=display.shown,
     stamp=stamp,
     rfc822=lambda seconds: email.utils.formatdate(seconds),
 )
