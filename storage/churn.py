@@ -61,7 +61,7 @@ def changed_nodes(store: Store, before: Snapshot, after: Snapshot) -> Iterator[l
 
 def comparable(store: Store, most: int = MOST_SNAPSHOTS) -> list[Snapshot]:
     """The latest complete snapshots that have the zone of the last one."""
-    whole = [snapshot for snapshot in listed(store) if snapshot.complete]
+    whole = sorted((snapshot for snapshot in listed(store) if snapshot.complete), key=lambda snapshot: snapshot.start)
     return [snapshot for snapshot in whole if snapshot.zone == whole[-1].zone][-most:]
 
 

@@ -14,7 +14,7 @@ from storage.compiled import Array
 from storage.errors import Failure
 from storage.rows import FAMILIES, PLACES, RESPONSIVE, UNCOUNTED, selected
 from storage.runs import Runs
-from storage.snapshots import EDGES, Snapshot, extend, note_answers
+from storage.snapshots import Snapshot, extend, note_answers
 from storage.store import Meta, Shelf, Store, span_of
 
 ROWS_A_NODE = (1.1, 1.7)  # LMDB never gives space back, so tidying has to come before the file grows
@@ -28,6 +28,7 @@ DISK_RESERVE = 64 << 20
 PINNED_BYTES = 256 << 20  # freed pages that a reader may keep from being used again
 
 Chunk = tuple[int, Array]  # a family, and ordered rows
+Items = tuple[bytes, int, Array]  # for one of a snapshot's lists: its kind, a family, and the items
 
 
 class Keeper:
@@ -42,11 +43,12 @@ class Keeper:
         return self.store.path.stat().st_size
 
     def add(
-        self, chunks: Sequence[Chunk], now: int, snapshot: Snapshot | None = None, edges: Sequence[Chunk] = ()
+        self, chunks: Sequence[Chunk], now: int, snapshot: Snapshot | None = None, lists: Sequence[Items] = ()
     ) -> None:
         """Commit the chunks as part of a snapshot, or raise `Failure` and leave the earlier data as it was."""
 
         def edit(txn: lmdb.Transaction, meta: Meta) -> None:
+            number, zone = (snapshot.number, snapshot.zone) if snapshot else (meta.snapshots + 1, None)
             for family, rows in chunks:
                 shelf = meta.shelves[family]
                 runs = Runs(txn, family, shelf.runs)
@@ -55,15 +57,14 @@ class Keeper:
                 shelf.census.add(counted, times, now)
                 runs.append(rows)
                 shelf.most_rows = max(shelf.most_rows, shelf.rows)
-                if snapshot:
-                    note_answers(txn, snapshot, family, counted, ids)
+                note_answers(txn, number, zone, family, counted, ids)
             if snapshot:
-                for family, links in edges:
-                    extend(txn, EDGES, snapshot.number, family, links)
+                for kind, family, items in lists:
+                    extend(txn, kind, number, family, items)
                 snapshot.write(txn)
-                meta.snapshots = snapshot.number
+                meta.snapshots = number
 
-        self._check_space(sum(rows.nbytes for _, rows in (*chunks, *edges)))
+        self.check_space(sum(each[-1].nbytes for each in chunks) + sum(each[-1].nbytes for each in lists))
         deadline = time.monotonic() + (0 if self.hurried else MAKE_ROOM_SECONDS)
         for family in FAMILIES:
             incoming = sum(len(rows) for found, rows in chunks if found == family)
@@ -95,7 +96,7 @@ class Keeper:
             self._size_unpinned = self.size
         return behind[0] if behind and self.size > self._size_unpinned + PINNED_BYTES else None
 
-    def _check_space(self, incoming: int) -> None:
+    def check_space(self, incoming: int) -> None:
         folder = self.store.path.parent
         if self.quota and self.size > self.quota:
             raise Failure(

@@ -1,7 +1,8 @@
 """Snapshots: who answered in each sweep, under which ID, and who named whom.
 
 A snapshot lists only short keys of its nodes. Their rows come from the node table, and an ID that
-has changed since comes from the list of former IDs that each later snapshot keeps.
+has changed since comes from the list of former IDs that each later snapshot keeps. A snapshot
+that was merged in also has a list of its own IDs, which comes first.
 """
 
 import struct
@@ -19,7 +20,9 @@ from storage.runs import BLOCK_BYTES
 from storage.store import Meta, Store
 from storage.zone import Zone
 
-MEMBERS, FORMER_IDS, EDGES = b"m", b"f", b"e"
+MEMBERS, FORMER_IDS, OWN_IDS, EDGES = b"m", b"f", b"i", b"e"
+MENTIONS = b"n"  # keys like the members', kept until a cluster's sweep is complete
+VANTAGES = [bytes([kind]) for kind in range(128, 256)]  # the members that each host saw
 _ID = [("id0", "<i8"), ("id1", "<i8"), ("id2", "<u4")]
 FORMER = np.dtype([("key", "<u8"), *_ID])
 
@@ -30,7 +33,7 @@ def _edge(host: str, low: str) -> np.dtype[Any]:
 
 
 EDGE = (_edge("<u4", "u1"), _edge("<i8", "<i8"))
-_KEY_BYTES = (6, 8)  # the two bytes that an IPv4 key leaves out are zero
+KEY = (np.dtype("V6"), np.dtype("V8"))  # the two bytes that an IPv4 key leaves out are zero
 _LIST = struct.Struct(">ccIBI")
 _RECORD = struct.Struct(">cI")
 
@@ -42,6 +45,20 @@ class Estimate(msgspec.Struct):
     low: int = 0
     high: int = 0
     coverage: float = 0.0
+
+
+class Part(msgspec.Struct):
+    """What one host of a cluster did for a sweep."""
+
+    zone: str
+    host: str = ""
+    complete: bool = False
+    mentioned: int = 0
+    responsive: int = 0
+    queries: int = 0
+    seconds: float = 0.0
+    loss: float = 0.0
+    estimates: dict[str, Estimate] = {}
 
 
 class Snapshot(msgspec.Struct):
@@ -60,9 +77,18 @@ class Snapshot(msgspec.Struct):
     loss: float = 0.0
     estimate: Estimate | None = None
     estimates: dict[str, Estimate] = {}  # by family
+    parts: list[Part] = []
+    vantage: bool = False  # each part is of the whole zone
+    origin: str = ""  # if it was merged in: a name that is the same in every store
 
     def write(self, txn: lmdb.Transaction) -> None:
         txn.put(_RECORD.pack(b"s", self.number), msgspec.json.encode(self))
+
+    def erase(self, txn: lmdb.Transaction) -> None:
+        """Its former IDs stay: they are about earlier snapshots."""
+        txn.delete(_RECORD.pack(b"s", self.number))
+        for kind in (MEMBERS, OWN_IDS, EDGES, MENTIONS, *VANTAGES):
+            drop(txn, kind, self.number)
 
 
 def describe(snapshot: Snapshot) -> str:
@@ -89,17 +115,31 @@ def extend(txn: lmdb.Transaction, kind: bytes, number: int, family: int, items: 
         txn.put(_LIST.pack(b"l", kind, number, family, block + offset // size), data[offset : offset + size])
 
 
-def note_answers(txn: lmdb.Transaction, snapshot: Snapshot, family: int, rows: Array, former: Array) -> None:
-    """`former` holds the ID under which each row's node last answered, as three numbers, or zeros."""
+def drop(txn: lmdb.Transaction, kind: bytes, number: int) -> None:
+    cursor, first = txn.cursor(), _LIST.pack(b"l", kind, number, 0, 0)
+    cursor.set_range(first)
+    while bytes(cursor.key())[:-5] == first[:-5]:
+        cursor.delete()
+
+
+def short_keys(keys: Array, family: int) -> Array:
+    tails = keys.view(np.uint8).reshape(-1, 8)[:, 8 - KEY[family].itemsize :]
+    return np.ascontiguousarray(tails).view(KEY[family]).ravel()
+
+
+def note_answers(txn: lmdb.Transaction, number: int, zone: str | None, family: int, rows: Array, former: Array) -> None:
+    """`former` holds the ID under which each row's node last answered, as three numbers, or zeros.
+
+    Without a zone, the rows belong to no sweep, and only their changes of ID are noted.
+    """
     answered = np.flatnonzero(rows["flags"] & RESPONSIVE)
     rows, former = selected(rows, answered), former.reshape(-1, 3)[answered]
     keys = keys_of(rows)
-    members = keys[in_zone(rows, Zone.of(snapshot.zone))].view(np.uint8).reshape(-1, 8)
-    packed = np.ascontiguousarray(members[:, 8 - _KEY_BYTES[family] :]).view(f"V{_KEY_BYTES[family]}").ravel()
-    extend(txn, MEMBERS, snapshot.number, family, packed)
+    if zone is not None:
+        extend(txn, MEMBERS, number, family, short_keys(keys[in_zone(rows, Zone.of(zone))], family))
     differs = (former[:, 0] != rows["id0"]) | (former[:, 1] != rows["id1"]) | (former[:, 2] != rows["id2"])
     changed = differs & former.any(axis=1)
-    extend(txn, FORMER_IDS, snapshot.number, family, np.rec.fromarrays([keys[changed], *former[changed].T], FORMER))
+    extend(txn, FORMER_IDS, number, family, np.rec.fromarrays([keys[changed], *former[changed].T], FORMER))
 
 
 def listed(store: Store, latest: int = 1 << 32) -> list[Snapshot]:
@@ -129,10 +169,10 @@ def blocks(store: Store, kind: bytes, number: int, family: int) -> Iterator[byte
         yield data
 
 
-def members(store: Store, number: int, family: int, share: float = 1.0) -> Array:
+def members(store: Store, number: int, family: int, share: float = 1.0, kind: bytes = MEMBERS) -> Array:
     """The sorted keys of the nodes that answered, in the first `share` of the places."""
-    width = _KEY_BYTES[family]
-    packed = np.frombuffer(b"".join(blocks(store, MEMBERS, number, family)), np.uint8).reshape(-1, width)
+    width = KEY[family].itemsize
+    packed = np.frombuffer(b"".join(blocks(store, kind, number, family)), np.uint8).reshape(-1, width)
     keys = np.zeros((len(packed), 8), np.uint8)
     keys[:, 8 - width :] = packed
     found = keys.view(np.uint64).ravel()
@@ -158,16 +198,17 @@ class View:
 
     def __init__(self, store: Store, number: int, family: int = V4) -> None:
         self.keys = members(store, number, family)
-        later = range(number + 1, store.meta().snapshots + 1)
+        later = range(number + 1, store.meta().snapshots + 2)  # a merge notes changes under the next number
+        lists = [(OWN_IDS, number), *((FORMER_IDS, after) for after in later)]
         pieces, changed = [np.zeros(0, FORMER)], np.zeros(len(self.keys) + 1, bool)
-        for block in (block for after in later for block in blocks(store, FORMER_IDS, after, family)):
+        for block in (block for kind, of in lists for block in blocks(store, kind, of, family)):
             changes = np.frombuffer(block, FORMER)
             member, at = among(changes["key"], self.keys)
             pieces.append(changes[member & ~changed[at]])  # the first change after a snapshot holds the ID of its time
             changed[at[member]] = True
         former = np.concatenate(pieces)
         self._former_keys, first = np.unique(former["key"], return_index=True)
-        self._former = former[first]
+        self.former = former[first]  # of the members whose stored ID is another
 
     def of(self, rows: Array) -> Array:
         """Those of the stored rows that answered, with the IDs that they had."""
@@ -175,5 +216,5 @@ class View:
         wanted = among(keys, self.keys)[0] & (rows["flags"] & RESPONSIVE != 0)
         rows, (changed, at) = selected(rows, wanted), among(keys[wanted], self._former_keys)
         for field, _ in _ID:
-            rows[field][changed] = self._former[field][at[changed]]
+            rows[field][changed] = self.former[field][at[changed]]
         return rows

@@ -3,15 +3,17 @@
 import logging
 import os
 import time
+from pathlib import Path
 
 import lmdb
 import msgspec
 
 from engine.procs.crew import Crew
 from engine.procs.pipes import Kind, Socket, listen, unpack
+from engine.settings import Settings
 from storage.keeper import Chunk, Keeper, disk_full
 from storage.rows import ROW
-from storage.snapshots import EDGE, Snapshot
+from storage.snapshots import EDGE, EDGES, Snapshot
 from storage.store import Meta, Store
 
 COMMIT_SHARE = 3  # a commit takes at most this part of the store, so tidying can keep the file small
@@ -24,6 +26,17 @@ def publish(crew: Crew, meta: Meta) -> None:
     crew.ledger["stored"] = [shelf.census.total for shelf in meta.shelves]
     crew.ledger["added"] = [shelf.census.added for shelf in meta.shelves]
     crew.ledger["last_day"] = [shelf.census.last_day(int(time.time())) for shelf in meta.shelves]
+
+
+def keeper_for(settings: Settings) -> Keeper:
+    return Keeper(Store(Path(settings.data), writable=True), settings.expire_days * 86400, settings.quota_mb * 10**6)
+
+
+def wait_for_readers(keeper: Keeper) -> None:
+    if reader := keeper.stuck_reader():
+        log.warning("Process %d holds the store open and makes it grow. The crawl waits until it lets go.", reader)
+        while keeper.stuck_reader():
+            time.sleep(0.5)
 
 
 def _snapshot(crew: Crew) -> Snapshot:
@@ -42,7 +55,8 @@ def _commit(crew: Crew, keeper: Keeper, inbox: Socket, generation: int) -> None:
             receipts[head.sender], room = head.number, room - len(items)
     if receipts:
         started = time.monotonic()
-        keeper.add(chunks[Kind.ROWS], int(time.time()), _snapshot(crew), chunks[Kind.EDGES])
+        edges = [(EDGES, *chunk) for chunk in chunks[Kind.EDGES]]
+        keeper.add(chunks[Kind.ROWS], int(time.time()), _snapshot(crew), edges)
         crew.ledger["flushes"] += 1
         crew.ledger["flush_seconds"] += time.monotonic() - started
         publish(crew, keeper.store.meta())
@@ -53,15 +67,9 @@ def _commit(crew: Crew, keeper: Keeper, inbox: Socket, generation: int) -> None:
 def run_writer(crew: Crew) -> None:
     os.nice(5)  # its work can wait for a gap; the senders' cannot
     generation, inbox = int(crew.control["writer"]), listen(crew.pipes.address("writer"), 2)
-    keeper = Keeper(
-        Store(crew.folder, writable=True), crew.settings.expire_days * 86400, crew.settings.quota_mb * 10**6
-    )
-    busy = False
+    keeper, busy = keeper_for(crew.settings), False
     while True:
-        if reader := keeper.stuck_reader():
-            log.warning("Process %d holds the store open and makes it grow. The crawl waits until it lets go.", reader)
-            while keeper.stuck_reader():
-                time.sleep(0.5)
+        wait_for_readers(keeper)
         keeper.hurried = bool(crew.control["hurry"])
         try:
             if inbox.poll(0 if busy else IDLE_MS * (5 if crew.leisurely else 1)):
