@@ -17,6 +17,7 @@ from storage.snapshots import Snapshot, View, distinct, listed, numbered
 from storage.store import Store
 from storage.zone import Zone
 from web.identity import follows_bep42, id_clusters
+from web.vantage import compare
 
 TOP = 25  # entries of a ranking
 LISTED_CLUSTERS = 100
@@ -176,8 +177,10 @@ def analyse(store: Store, number: int | None, locator: Locator) -> dict[str, Any
     snapshots = listed(store)
     if not snapshots or not any(shelf.rows for shelf in store.meta().shelves):
         raise Failure("the store has no nodes yet. Crawl first.")
-    chosen = max(snapshots, key=lambda s: (s.complete, -len(s.zone), s.number if s.complete else s.responsive))
+    chosen = max(snapshots, key=lambda s: (s.complete, -len(s.zone), s.start if s.complete else s.responsive, s.number))
     chosen = chosen if number is None else numbered(store, number)
+    vantages = [each for each in (snapshots if number is None else [chosen]) if each.vantage]
+    vantage = max(vantages, key=lambda s: (s.complete, s.start), default=None)
     totals, population = _Totals(), _Population(chosen, locator)
     for family in FAMILIES:
         view = View(store, chosen.number, family)
@@ -189,6 +192,7 @@ def analyse(store: Store, number: int | None, locator: Locator) -> dict[str, Any
         **totals.figures(),
         "snapshot": msgspec.to_builtins(chosen),
         **population.figures(),
+        "vantage": compare(store, vantage) if vantage else None,
         "churn": churn.churn(store, churn.comparable(store, CHURN_SNAPSHOTS)),
         "snapshots": msgspec.to_builtins(snapshots[-CHURN_SNAPSHOTS:]),
     }
