@@ -4,7 +4,7 @@
 Other commands, each with its own --help: dump, snapshots, diff, report, doctor, merge, fetch, import, search, serve.
 """
 
-import importlib
+import importlib.util
 import json
 import logging
 import math
@@ -38,12 +38,23 @@ def crawl_command(arguments: list[str]) -> int:
     parser.add_argument("--start", metavar="ranked|unranked|cold", help="how stored nodes are used (default: ranked)")
     parser.add_argument("--edges", action="store_true", default=None, help="also record who named whom")
     parser.add_argument("--torrents", action="store_true", default=None, help="also find torrents and their metadata")
+    parser.add_argument("--cluster", metavar="ADDRESS", help="spread the sweep over the Ray cluster at this HOST:PORT")
+    parser.add_argument("--vantage", action="store_true", help="with --cluster: every host sweeps the same zone")
     parser.add_argument("--metrics", metavar="HOST:PORT|off", help="for Prometheus (default: 127.0.0.1:9881)")
     parser.add_argument("--json", action="store_true", help="print the closing summary as one JSON object")
     options = parser.parse_args(arguments)
     if options.demo and options.bootstrap:
         parser.error("--demo has its own router, so it takes no --bootstrap")
+    if options.vantage and options.cluster is None:
+        parser.error("--vantage compares the hosts of a --cluster")
     settings = settings_of(options)
+    if options.cluster is not None:
+        if options.demo:
+            parser.error("--demo runs on this host alone, so it takes no --cluster")
+        if settings.edges:
+            parser.error("a host records no edges between zones, so --cluster does not go with edges")
+        if not importlib.util.find_spec("ray"):
+            raise Failure("--cluster needs Ray. On every host, in dhtsweep's folder, run: pip install '.[cluster]'")
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
     from engine.crawl import crawl
@@ -55,6 +66,18 @@ def crawl_command(arguments: list[str]) -> int:
         folder = options.data
         summary = run_demo(settings, options.demo, folder, options.once, options.duration, lambda: settings_of(options))
         text = f"{closing_words(summary)}\n{describe_demo(summary['demo'])}"
+    elif options.cluster is not None:
+        from engine.cluster.driver import crawl_cluster
+
+        summary = crawl_cluster(
+            settings,
+            options.cluster.strip(),
+            options.vantage,
+            options.once,
+            options.duration,
+            lambda: settings_of(options),
+        )
+        text = ""
     else:
         summary = crawl(settings, options.once, options.duration, reread=lambda: settings_of(options))
         text = closing_words(summary)

@@ -7,6 +7,7 @@ import msgspec
 from engine import VERSION
 from engine.counters import Count
 from engine.procs.crew import Crew
+from engine.settings import Settings
 from engine.sweep.conductor import Conductor
 from engine.sweep.estimate import combined
 from storage.rows import FAMILY_NAMES
@@ -15,12 +16,16 @@ from storage.snapshots import Snapshot
 RECORDED = ("procs", "rate", "start", "edges", "interval", "ipv6")
 
 
+def new_snapshot(settings: Settings, number: int, families: list[int]) -> Snapshot:
+    recorded = {name: getattr(settings, name) for name in RECORDED}
+    recorded |= {"procs": settings.workers, "exclusions": len(settings.exclude)}
+    return Snapshot(number, int(time.time()), 0, settings.zone, VERSION, recorded, families)
+
+
 class Chronicle:
     def __init__(self, crew: Crew, conductor: Conductor, number: int) -> None:
         self.crew, self.conductor, self._opened = crew, conductor, crew.now()
-        settings = {name: getattr(crew.settings, name) for name in RECORDED}
-        settings |= {"procs": crew.settings.workers, "exclusions": len(crew.settings.exclude)}
-        self.snapshot = Snapshot(number, int(time.time()), 0, crew.settings.zone, VERSION, settings, conductor.families)
+        self.snapshot = new_snapshot(crew.settings, number, conductor.families)
         self.update()
 
     def update(self) -> None:

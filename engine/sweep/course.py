@@ -80,10 +80,10 @@ class Course:
         counts: Array = self.board.counts[self.family].sum(axis=0) - self._start
         return counts
 
-    def estimate(self, complete: bool) -> Estimate:
-        """Call it once every sender has called its roll."""
+    def estimate(self, complete: bool, scaled: bool = True) -> Estimate:
+        """Call it once every sender has called its roll. Unscaled, a complete sweep's is of its zone alone."""
         roll, attempts = self.board.rolls[self.family].sum(axis=0), int(self.orders["attempts"])
-        return estimate(roll, self.counts(), self.plan.zone.bits, self.loss, attempts if complete else None)
+        return estimate(roll, self.counts(), self.plan.zone.bits * scaled, self.loss, attempts if complete else None)
 
     def order_review(self, pardon_from: int = 0) -> None:
         """Queries sent since `pardon_from`, in milliseconds, may have been lost on our own link."""

@@ -103,6 +103,14 @@ def estimate(roll: Array, counts: Array, bits: int, loss: float, attempts: int |
 
 
 def combined(parts: list[Estimate]) -> Estimate:
-    """The address families together."""
+    """Address families or zones together. Their errors have the same causes, so they add up."""
     size, low, high = (sum(getattr(part, field) for part in parts) for field in ("size", "low", "high"))
     return Estimate(size, low, high, round(sum(part.coverage * part.size for part in parts) / max(size, 1), 4))
+
+
+def scaled_up(zones: Estimate, share: float) -> Estimate:
+    """The whole network, from the zones that hold a share of its IDs."""
+    sampling = Z * math.sqrt((zones.size + 1) * (1 - share))
+    low, high = (math.hypot(end - zones.size, sampling) for end in (zones.low, zones.high))
+    ends = max(0, math.floor((zones.size - low) / share)), math.ceil((zones.size + high) / share)
+    return Estimate(round(zones.size / share), *ends, zones.coverage)
