@@ -220,7 +220,7 @@ def _pass_gate(state: State, number: int, now: int) -> bool:
         account.host_burst = 0
     # Repeats leave half of a shared host's allowance to the nodes that have not answered yet.
     allowed = account.host_burst < (HOST_BURST // 2 if repeat and account.flags & SHARED else HOST_BURST)
-    if allowed and (not state.sampler.on or spend(state.sampler.allowance, node.host, now, HOST_BURST)):
+    if allowed and (not len(state.sampler.allowance) or spend(state.sampler.allowance, node.host, now, HOST_BURST)):
         account.host_burst, account.host_sent = account.host_burst + 1, now
         account.host_misses = min(account.host_misses + (not repeat), MAX_HOST_MISSES)
         return True

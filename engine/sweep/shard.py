@@ -51,7 +51,7 @@ def router_rows(routers: list[Endpoint]) -> Array:
 
 def make_sampler(allowance: Array, directory: Array, resting: Array) -> Sampler:
     outputs = private(MAX_REPLIES, REST), private(MAX_REPLIES * MAX_SAMPLES + 1, SIGHTING)
-    return Sampler(bool(len(allowance)), allowance, directory, resting, *outputs)
+    return Sampler(bool(len(directory)), allowance, directory, resting, *outputs)
 
 
 NO_SAMPLER = make_sampler(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, REST))
