@@ -12,7 +12,7 @@ import os
 import signal
 import sys
 
-from engine.commands.options import parser_for, settings_of, within
+from engine.commands.options import SECONDS, parser_for, settings_of, within
 from engine.sim.scenario import MAX_NODES, MIN_NODES
 from storage.errors import Failure
 
@@ -27,11 +27,10 @@ COMMANDS = {  # and the module of engine.commands that has each
 
 def crawl_command(arguments: list[str]) -> int:
     parser = parser_for(__doc__, network=True)
-    seconds = within(float, 1e-3, 1e9, "a number of seconds above 0")
     nodes = within(int, MIN_NODES, MAX_NODES, f"a whole number from {MIN_NODES} to {MAX_NODES}")
     parser.add_argument("--procs", metavar="N", help="sender and receiver processes in all (default: the cores)")
     parser.add_argument("--once", action="store_true", help="one sweep, then exit")
-    parser.add_argument("--duration", metavar="SECONDS", type=seconds, default=math.inf, help="stop after this long")
+    parser.add_argument("--duration", metavar="SECONDS", type=SECONDS, default=math.inf, help="stop after this long")
     parser.add_argument("--demo", metavar="NODES", type=nodes, nargs="?", const=DEMO_NODES, help="crawl a simulation")
     parser.add_argument("--zone", metavar="BITS", help="only IDs that start with these bits, such as 010110")
     parser.add_argument("--interval", metavar="SECONDS", help="start a sweep this often (default: back to back)")
@@ -47,7 +46,7 @@ def crawl_command(arguments: list[str]) -> int:
         parser.error("--demo has its own router, so it takes no --bootstrap")
     if options.vantage and options.cluster is None:
         parser.error("--vantage compares the hosts of a --cluster")
-    settings = settings_of(options)
+    settings, reread = settings_of(options), lambda: settings_of(options)
     if options.cluster is not None:
         if options.demo:
             parser.error("--demo runs on this host alone, so it takes no --cluster")
@@ -63,23 +62,17 @@ def crawl_command(arguments: list[str]) -> int:
     if options.demo:
         from engine.sim.demo import describe_demo, run_demo
 
-        folder = options.data
-        summary = run_demo(settings, options.demo, folder, options.once, options.duration, lambda: settings_of(options))
+        summary = run_demo(settings, options.demo, options.data, options.once, options.duration, reread)
         text = f"{closing_words(summary)}\n{describe_demo(summary['demo'])}"
     elif options.cluster is not None:
         from engine.cluster.driver import crawl_cluster
 
         summary = crawl_cluster(
-            settings,
-            options.cluster.strip(),
-            options.vantage,
-            options.once,
-            options.duration,
-            lambda: settings_of(options),
+            settings, options.cluster.strip(), options.vantage, options.once, options.duration, reread
         )
-        text = ""
+        text = closing_words(summary)
     else:
-        summary = crawl(settings, options.once, options.duration, reread=lambda: settings_of(options))
+        summary = crawl(settings, options.once, options.duration, reread=reread)
         text = closing_words(summary)
     print(text, file=sys.stderr if options.json else sys.stdout)
     if options.json:

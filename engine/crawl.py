@@ -17,7 +17,7 @@ from engine.procs.supervisor import Supervisor
 from engine.procs.writer import publish
 from engine.settings import Settings
 from engine.watch.figures import Observer
-from engine.watch.status import display, summarize
+from engine.watch.status import summarize, watched
 from storage.store import claim
 
 log = logging.getLogger("dhtsweep")
@@ -35,9 +35,9 @@ def crawl(
     reach = plan_reach(settings, resolver, host.own_addresses())
     with contextlib.ExitStack() as stack:
         meta = stack.enter_context(claim(Path(settings.data), simulated))
-        crew = Crew(settings, meta.node_id, _open_sockets(stack, settings, reach))
+        crew = Crew(settings, meta.node_id, open_sockets(stack, settings, reach))
         stack.callback(crew.pipes.remove)
-        publish(crew, meta)
+        publish(crew.ledger, meta)
         current, wing = reread or (lambda: settings), None
         if settings.torrents:
             from engine.procs.wing import Wing
@@ -47,24 +47,13 @@ def crawl(
         observer = Observer(supervisor)
         stack.callback(supervisor.children.kill)
         supervisor.start()
-        _announce(crew)
-        if wing and wing.listener_ports:
-            log.info("Listeners on UDP ports %s.", ", ".join(map(str, wing.listener_ports)))
-        if settings.metrics != "off":
-            from engine.watch.metrics import serve_metrics
-
-            serve_metrics(settings.metrics, observer)
-        with display() as show:
-
-            def refresh() -> None:
-                if crew.now() - supervisor.started >= observer.latest.seconds + 1:
-                    show(observer.take())
-
+        announce(crew, wing.listener_ports if wing else [], str(crew.folder))
+        with watched(observer) as refresh:
             supervisor.run(refresh)
-        return summarize(supervisor, observer.take())
+        return summarize(supervisor.best, supervisor.best_counts, observer.take())
 
 
-def _open_sockets(stack: contextlib.ExitStack, settings: Settings, reach: Reach) -> dict[int, list[socket.socket]]:
+def open_sockets(stack: contextlib.ExitStack, settings: Settings, reach: Reach) -> dict[int, list[socket.socket]]:
     sockets = {}
     for family, ip in reach.own_ips.items():
         group = open_group(family, ip, settings.port, split_workers(settings.workers)[0])
@@ -72,6 +61,8 @@ def _open_sockets(stack: contextlib.ExitStack, settings: Settings, reach: Reach)
     return sockets
 
 
-def _announce(crew: Crew) -> None:
+def announce(crew: Crew, listener_ports: list[int], store: str) -> None:
     ports = " and ".join(f"IPv{4 + 2 * f} port {group[0].getsockname()[1]}" for f, group in crew.sockets.items())
-    log.info("Crawling from %s into %s. Senders: %d, receivers: %d.", ports, crew.folder, crew.senders, crew.receivers)
+    log.info("Crawling from %s into %s. Senders: %d, receivers: %d.", ports, store, crew.senders, crew.receivers)
+    if listener_ports:
+        log.info("Listeners on UDP ports %s.", ", ".join(map(str, listener_ports)))

@@ -65,7 +65,7 @@ class LocalCluster:
         ip, self._started = f"127.0.0.{2 + self._started}", self._started + 1
         role = f"--head --include-dashboard=false --no-monitor --temp-dir={self.folder}"
         options = f"start --node-ip-address {ip} --block --num-cpus=1 --object-store-memory={1 << 29}"
-        options += f" --include-log-monitor=false --min-worker-port=0 --max-worker-port=0"
+        options += " --include-log-monitor=false --min-worker-port=0 --max-worker-port=0"
         options += f" {role}" if ip == HEAD else f" --address={self.address}"
         environment = self.environment | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "PYTHONUNBUFFERED": "1"}
         node = self.nodes[ip] = subprocess.Popen(

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+import numpy as np
 import ray
 from ray._raylet import IMPLICIT_RESOURCE_PREFIX  # every node has one of each resource that is named so
 from ray.exceptions import RayError, RayTaskError
@@ -20,6 +21,7 @@ from engine.cluster.messages import Job, News, Orders, Setup
 from engine.cluster.remote import Agent, release, sweep_zone
 from engine.net.addresses import split_host_port
 from engine.settings import Settings
+from engine.watch.figures import NO_COUNTS, Counters
 from storage.errors import Failure, UsageError
 from storage.snapshots import Part
 
@@ -40,7 +42,8 @@ def connected(address: str) -> Iterator[None]:
         cause = " ".join(str(error.__cause__ or error).split()).rstrip(".")
         raise Failure(f"cannot join Ray at {address}: {cause}. Run `ray start` here first.") from None
     try:
-        yield
+        with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):  # Ray prints its events there
+            yield
     finally:
         ray.shutdown()
 
@@ -54,7 +57,6 @@ class Host:
     call: Any = None
     due: float = 0.0
     pause: float = PAUSES[0]
-    trouble: str = ""
     orders: Orders = field(default_factory=Orders)
     news: News | None = None
 
@@ -63,7 +65,8 @@ class Fleet:
     def __init__(self, settings: Settings, node_id: bytes) -> None:
         self.settings, self.node_id = settings, node_id
         self.hosts: dict[str, Host] = {}  # by Ray's node ID
-        self.departed: list[News] = []  # the last news of engines that have ended, for the caller to take
+        self.trouble = ""  # of the last host that failed
+        self._past = NO_COUNTS  # of the engines that have ended
         self._release, self._looked = release(), 0.0
         self._tasks: list[Any] = []
         # One zone at a time on a host. A CPU is asked for only so that nodes with --num-cpus=0 stay out.
@@ -71,14 +74,23 @@ class Fleet:
         self._agent, self._sweep = ray.remote(Agent), ray.remote(sweep_zone)
         self._sit_out = ray.remote(lambda seconds: time.sleep(seconds))
         self._look(founding=True)
+        if not self.hosts:
+            raise Failure("every node of the cluster has --num-cpus=0, so none may sweep.")
 
     @property
     def working(self) -> list[Host]:
         return [host for host in self.hosts.values() if host.agent]
 
     @property
+    def heard(self) -> list[Host]:
+        return [host for host in self.hosts.values() if host.news]
+
+    @property
     def busy(self) -> bool:
         return bool(self._tasks)
+
+    def counters(self) -> Counters:
+        return _total(self._past, *(host.news.counters for host in self.hosts.values() if host.news))
 
     def submit(self, job: Job, hosts: list[Host] | None = None) -> None:
         """To whichever host is free, until one has done it; or once to each of `hosts`."""
@@ -104,7 +116,7 @@ class Fleet:
         if now > self._looked + LOOK_SECONDS:
             self._look()
         for host in self.working:
-            if host.call is None and (now >= host.due or host.orders != Orders()):
+            if host.call is None and (now >= host.due or host.orders.urgent):
                 host.call, host.orders = host.agent.exchange.remote(pickle.dumps(host.orders)), Orders()
                 host.due = now + POLL_SECONDS
         calls = {host.call: host for host in self.working if host.call}
@@ -117,17 +129,15 @@ class Fleet:
 
     def _receive(self, host: Host) -> News | None:
         try:
-            host.news = pickle.loads(ray.get(host.call))
+            news: News = pickle.loads(ray.get(host.call))
         except RayError as error:
-            self._fail(host, _cause(error))
+            self._fail(host, error)
             return None
-        assert host.news
-        host.call, host.founding = None, False
-        if host.news.rows:
-            host.pause, host.trouble = PAUSES[0], ""
-        for level, text in host.news.log:
+        host.orders.begin, host.pause = not host.news, PAUSES[0] if news.rows else host.pause
+        host.news, host.call, host.founding = news, None, False
+        for level, text in news.log:
             log.log(level, "%s: %s", host.name, text)
-        return host.news
+        return news
 
     def _look(self, founding: bool = False) -> None:
         self._looked = time.monotonic()
@@ -149,19 +159,26 @@ class Fleet:
         agent = self._agent.options(name=host.node, num_cpus=0, resources=alone, max_concurrency=4, **_on(host))
         host.agent, host.orders = agent.remote(self._release, setup), Orders()
 
-    def _fail(self, host: Host, cause: str) -> None:
-        if host.founding:
+    def _fail(self, host: Host, error: RayError) -> None:
+        cause = _cause(error)
+        if cause and host.founding:
             raise Failure(f"host {host.name}: {cause}")
+        cause = cause or "Ray has lost its worker."
         log.warning("Host %s sits out for %d s: %s", host.name, host.pause, cause)
         self._dismiss(host)
         self._sit_out.options(**self._slot, **_on(host), max_retries=0).remote(host.pause)
-        host.trouble, host.due, host.pause = cause, time.monotonic() + host.pause, min(2 * host.pause, PAUSES[1])
+        self.trouble = f"{host.name}: {cause}"
+        host.due, host.pause = time.monotonic() + host.pause, min(2 * host.pause, PAUSES[1])
 
     def _dismiss(self, host: Host) -> None:
         if host.agent:
             ray.kill(host.agent)
-        self.departed += [host.news] if host.news else []
+        self._past = _total(self._past, host.news.counters) if host.news else self._past
         host.agent = host.call = host.news = None
+
+
+def _total(*counters: Counters) -> Counters:
+    return Counters(*(np.sum(each, axis=0) for each in zip(*counters, strict=True)))
 
 
 def _on(host: Host) -> dict[str, Any]:
@@ -173,4 +190,4 @@ def _cause(error: RayError) -> str:
         return str(error.cause)
     if "ModuleNotFoundError" in str(error):
         return "dhtsweep is not installed where Ray runs. Install the same version as the driver's."
-    return "Ray has lost its worker."
+    return ""

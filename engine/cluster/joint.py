@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 
 import lmdb
-import msgspec
 import numpy as np
 
 from engine.cluster.messages import GUIDES, Job
@@ -14,13 +13,15 @@ from engine.procs.chronicle import new_snapshot
 from engine.settings import Settings
 from engine.sweep.estimate import combined, scaled_up
 from engine.sweep.seeds import Nursery, Seeds
+from engine.watch.figures import NO_COUNTS
 from storage.compiled import Array
 from storage.keeper import Chunk, Items, Keeper
-from storage.rows import FAMILIES, FAMILY_NAMES, HAS_ID, RESPONSIVE, id_tops, in_zone, joined, keys_of, selected
+from storage.rows import FAMILIES, FAMILY_NAMES, HAS_ID, RESPONSIVE, V4, id_tops, in_zone, joined, keys_of, selected
 from storage.snapshots import MEMBERS, MENTIONS, VANTAGES, Estimate, Part, drop, listed, members, short_keys
 from storage.store import Meta
 from storage.zone import Zone
 
+NODES = [Count.MENTIONED, Count.RESPONSIVE]
 RESUME_SECONDS = 86400  # after a longer break, the zones that are done would be of another network
 
 
@@ -29,7 +30,7 @@ class JointSweep:
 
     def __init__(self, keeper: Keeper, settings: Settings, hosts: list[str], vantage: bool) -> None:
         self.keeper, self.store, self.start = keeper, keeper.store, settings.start
-        self.counts = np.zeros((2, len(Count)), np.int64)  # by family, once it is concluded
+        self._counts: dict[int, Array] = {}  # by part, then as a sweep's; once it is concluded, one that is exact
         self.snapshot = new = new_snapshot(settings, self.store.meta().snapshots + 1, [])
         new.vantage = vantage
         zones = split(new.zone, len(hosts))
@@ -38,8 +39,11 @@ class JointSweep:
             ours = last.parts and not (last.complete or last.vantage or last.origin)
             if ours and last.zone == new.zone and new.start < last.end + RESUME_SECONDS:
                 self.snapshot = last
+        for at, part in enumerate(self.snapshot.parts):
+            self._counts[at] = NO_COUNTS.totals.copy()
+            self._counts[at][V4, NODES] = part.mentioned, part.responsive
         self.resumed = self.snapshot is not new
-        self._opened, self._before = time.monotonic(), msgspec.structs.replace(self.snapshot)
+        self._opened, self._queries_before = time.monotonic(), self.snapshot.queries
 
     @property
     def open_parts(self) -> list[Part]:
@@ -66,18 +70,25 @@ class JointSweep:
             by_family = [_together(pieces, family) for family, pieces in enumerate(found.pop(zone))]
             yield Job(self.snapshot.number, zone, by_family, nursery.seeds_first)
 
-    def note(self, part: Part) -> None:
+    def note(self, part: Part, counts: Array | None = None) -> None:
         """Take a host's word on how far it is. A zone that is done again starts from nothing."""
         for at, held in enumerate(self.snapshot.parts):
             if not held.complete and (held.host == part.host if self.snapshot.vantage else held.zone == part.zone):
-                self.snapshot.parts[at] = part
+                self.snapshot.parts[at], self._counts[at] = part, self._counts[at] if counts is None else counts
+
+    def counts(self) -> Array:
+        return np.asarray((np.max if self.snapshot.vantage else np.sum)(list(self._counts.values()), axis=0))
+
+    def progress(self, by_host: dict[str, float]) -> float:
+        parts = self.snapshot.parts
+        shares = [1.0 if part.complete else by_host.get(part.host, 0) for part in parts]
+        return 1.0 if self.snapshot.complete else float(np.average(shares, weights=[0.5 ** len(p.zone) for p in parts]))
 
     def update(self, queries: int) -> None:
         """`queries` are all that this driver's hosts have sent for the sweep."""
         snapshot, parts = self.snapshot, self.snapshot.parts
-        total: Callable[[Iterator[int]], int] = max if snapshot.vantage else sum
-        snapshot.mentioned, snapshot.responsive = total(p.mentioned for p in parts), total(p.responsive for p in parts)
-        snapshot.end, snapshot.queries = int(time.time()), self._before.queries + queries
+        snapshot.mentioned, snapshot.responsive = self.counts()[:, NODES].sum(axis=0).tolist()
+        snapshot.end, snapshot.queries = int(time.time()), self._queries_before + queries
         snapshot.rate = round(queries / max(time.monotonic() - self._opened, 0.1), 1)
         snapshot.loss = round(sum(p.loss * p.queries for p in parts) / max(1, sum(p.queries for p in parts)), 4)
 
@@ -94,15 +105,16 @@ class JointSweep:
         if snapshot.families:  # a sweep in which nobody answers is not kept
             self.keeper.add(chunks, int(time.time()), snapshot, lists)
 
-    def conclude(self, stopped: bool) -> None:
+    def conclude(self, finished: bool) -> None:
         """Count each node once: an address can be named in several zones, and a zone can be done twice."""
-        snapshot = self.snapshot
+        snapshot, exact = self.snapshot, NO_COUNTS.totals.copy()
         for family in FAMILIES:
-            for count, kind in ((Count.MENTIONED, MENTIONS), (Count.RESPONSIVE, MEMBERS)):
-                self.counts[family, count] = len(members(self.store, snapshot.number, family, kind=kind))
-        snapshot.mentioned, snapshot.responsive = self.counts[:, [Count.MENTIONED, Count.RESPONSIVE]].sum(0).tolist()
+            exact[family, NODES] = [
+                len(members(self.store, snapshot.number, family, kind=k)) for k in (MENTIONS, MEMBERS)
+            ]
+        self._counts, (snapshot.mentioned, snapshot.responsive) = {0: exact}, exact[:, NODES].sum(axis=0).tolist()
         done = [part for part in snapshot.parts if part.complete]
-        snapshot.complete = bool(done and not stopped) if snapshot.vantage else not self.open_parts
+        snapshot.complete = bool(done and finished) if snapshot.vantage else not self.open_parts
         if snapshot.vantage:
             done = sorted(done, key=lambda part: part.responsive)[-1:]
         snapshot.estimates = {name: guess for name in FAMILY_NAMES if (guess := _estimate(done, name))}

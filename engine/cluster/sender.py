@@ -1,16 +1,16 @@
-"""The ordinary sender, which takes its seeds from the zone's job and remembers whom it asked in the last zone."""
+"""The ordinary sender, which takes its seeds from the zone's job and counts its queries from zone to zone."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from engine.cluster.accounts import Accounts
 from engine.procs.crew import Crew
 from engine.procs.sender import Sender
 from engine.sweep.seeds import Seeds
-from engine.sweep.shard import Shard
-from storage.rows import FAMILIES
+from engine.sweep.shard import NO_SAMPLER, Shard
+from engine.sweep.state import Sampler
+from storage.compiled import Array
 from storage.store import SLICE_ROWS
 
 
@@ -24,9 +24,14 @@ def leave_seeds(crew: Crew, family: int, seeds: Seeds) -> None:
 
 
 class ZoneSender(Sender):
-    def __init__(self, crew: Crew, index: int) -> None:
+    """Each zone starts with an empty table, so only the `allowance` knows whom the last one asked."""
+
+    def __init__(self, crew: Crew, index: int, allowance: Array) -> None:
         super().__init__(crew, index)
-        self._accounts = [Accounts() for _ in FAMILIES]
+        self._counting = NO_SAMPLER._replace(allowance=allowance)
+
+    def _samplers(self) -> dict[int, Sampler]:
+        return super()._samplers() if self.crew.commons else dict.fromkeys(self.crew.sockets, self._counting)
 
     def _find_seeds(self, shard: Shard) -> Iterator[Seeds]:
         if self.control["seeds_first"]:
@@ -34,13 +39,3 @@ class ZoneSender(Sender):
         rows, ranks = (np.load(path, mmap_mode="r") for path in _files(self.crew, shard.family))
         for start in range(0, len(rows), SLICE_ROWS):
             yield Seeds(np.array(rows[start : start + SLICE_ROWS]), np.array(ranks[start : start + SLICE_ROWS]))
-
-    def _send(self, now: float) -> float:
-        for family, shard in self.shards.items():
-            self._accounts[family].restore(shard.state, int(1000 * now))
-        return super()._send(now)
-
-    def _close(self, now: float, written: bool) -> float:
-        for family, shard in self.shards.items() if self._degrees_left is None else ():
-            self._accounts[family].keep(shard.state, int(1000 * now))
-        return super()._close(now, written)

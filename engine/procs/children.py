@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import psutil
 
@@ -39,6 +39,16 @@ def fork(name: str, job: Callable[[], None]) -> multiprocessing.process.BaseProc
     process = multiprocessing.get_context("fork").Process(target=run, name=name)
     process.start()
     return process
+
+
+def usage_of(pids: Mapping[str, int | None]) -> dict[str, tuple[float, int]]:
+    """CPU seconds and resident bytes."""
+    found = {}
+    for name, pid in pids.items():
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            found[name] = sum(process.cpu_times()[:2]), process.memory_info().rss
+    return found
 
 
 class _Relay(logging.Handler):
@@ -87,13 +97,8 @@ class Children:
         return list(dead)
 
     def usage(self) -> dict[str, tuple[float, int]]:
-        """CPU seconds and resident bytes of each process, the supervisor too."""
-        found = {}
-        for name, pid in {"supervisor": os.getpid(), **{n: p.pid for n, p in self._processes.items()}}.items():
-            with contextlib.suppress(psutil.Error):
-                process = psutil.Process(pid)
-                found[name] = sum(process.cpu_times()[:2]), process.memory_info().rss
-        return found
+        pids = {"supervisor": os.getpid(), **{name: process.pid for name, process in self._processes.items()}}
+        return usage_of(pids)
 
     def kill(self) -> None:
         for process in self._processes.values():

@@ -30,20 +30,25 @@ class Chronicle:
 
     def update(self) -> None:
         snapshot, seconds = self.snapshot, self.crew.now() - self._opened
-        counts = self.conductor.counts().sum(axis=0).tolist()
-        snapshot.mentioned, snapshot.responsive = counts[Count.MENTIONED], counts[Count.RESPONSIVE]
-        snapshot.queries, snapshot.rate = counts[Count.QUERIES], round(counts[Count.QUERIES] / max(seconds, 0.1), 1)
+        self._count()
+        snapshot.rate = round(snapshot.queries / max(seconds, 0.1), 1)
         snapshot.end, snapshot.loss = snapshot.start + round(seconds), round(self.conductor.loss, 4)
         self._post()
 
     def conclude(self, complete: bool, intact: bool) -> None:
         """Call it once every sender has closed. A sweep that lost a sender allows no estimate."""
+        self._count()
         self.snapshot.complete = complete
         if intact:
             self.snapshot.estimates = {FAMILY_NAMES[c.family]: c.estimate(complete) for c in self.conductor.courses}
             self.snapshot.estimate = combined(list(self.snapshot.estimates.values()))
         self._post()
         self.crew.control["concluded"] = self.conductor.sweep
+
+    def _count(self) -> None:
+        snapshot, counts = self.snapshot, self.conductor.counts().sum(axis=0).tolist()
+        snapshot.mentioned, snapshot.responsive = counts[Count.MENTIONED], counts[Count.RESPONSIVE]
+        snapshot.queries = counts[Count.QUERIES]
 
     def _post(self) -> None:
         self.crew.post(msgspec.json.encode(self.snapshot))

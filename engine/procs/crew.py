@@ -23,6 +23,7 @@ CONTROL = np.dtype(
     [
         ("sweep", "i8"),
         ("sending", "i8"),
+        ("seeds_first", "i8"),  # in a cluster's zone
         ("closing", "i8"),  # the last sweep whose rows are to be written out
         ("concluded", "i8"),  # the last sweep whose snapshot record is final
         ("hurry", "i8"),  # the crawl is stopping

@@ -1,5 +1,6 @@
 """A sender: owns a share of the addresses, asks them, and hears their replies."""
 
+import functools
 import math
 import time
 from collections import deque
@@ -15,14 +16,13 @@ from engine.net.udp import Batch, make_batch, send
 from engine.procs.courier import Courier
 from engine.procs.crew import LEISURELY_SECONDS, SEEN_AS, Crew
 from engine.procs.pipes import Head, Kind, Socket, connect, listen, pack, unpack
-from engine.sweep.seeds import ranks, seeds
+from engine.sweep.seeds import Nursery, Seeds
 from engine.sweep.shard import FORWARD_BATCH, NO_SAMPLER, SEND_BATCH, Shard, make_sampler
 from engine.sweep.state import Sampler
 from engine.torrents import messages
 from engine.wire.replies import CONTACT, REPLY
 from storage.compiled import Array
-from storage.rows import V4
-from storage.snapshots import listed
+from storage.rows import V4, V6, converted
 from storage.store import Store
 from storage.torrents import rests
 from storage.torrents.catalog import Catalog
@@ -32,7 +32,6 @@ WRITER_PATIENCE = 5.0  # seconds without a commit before sending stops
 DEGREES_A_FLUSH = 512  # keeps degrees current in a slow sweep; a fast one writes them at its end
 PIPE_MESSAGES = 16
 IDLE_MS = 50
-RECENT_SNAPSHOTS = 100
 LONGEST_FORWARD = 5.0  # seconds that contacts wait for their owner, if it has plenty to do
 TOP_RATE = 500_000.0  # stands in for `max` when judging how long a backlog lasts
 
@@ -44,7 +43,6 @@ class Sender:
         self.inbox = listen(crew.inbox(index), PIPE_MESSAGES)
         self.peers = {peer: connect(crew.inbox(peer), PIPE_MESSAGES) for peer in range(crew.senders) if peer != index}
         self.courier, self.pacer = Courier(crew, index), Pacer(crew.timetable, SEND_BATCH)
-        self.store = Store(crew.folder)
         self.tips = connect(crew.pipes.address("tips"), PIPE_MESSAGES) if crew.commons else None
         self.shards: dict[int, Shard] = {}
         self._batches: dict[int, Batch] = {}
@@ -55,6 +53,10 @@ class Sender:
         self._router_calls = [0, 0]
         self._forward_at = 0.0
         self._trouble = np.zeros(1, np.int64)
+
+    @functools.cached_property
+    def store(self) -> Store:
+        return Store(self.crew.folder)
 
     def run(self) -> None:
         poller = zmq.Poller()
@@ -131,18 +133,16 @@ class Sender:
 
     def _plant(self, shard: Shard) -> Iterator[bool]:
         """Queue the stored nodes a slice at a time, so that replies and orders never wait long."""
-        zone, ranked = self.crew.settings.zone, self.crew.settings.start == "ranked"
-        earlier = [
-            snapshot for snapshot in listed(self.store, latest=RECENT_SNAPSHOTS) if zone.startswith(snapshot.zone)
-        ]
-        # After a sweep that was cut short, what it had yet to find matters as much as what it found.
-        if earlier and earlier[-1].complete:
-            shard.put_seeds_first()
-        last_whole = next((snapshot for snapshot in reversed(earlier) if snapshot.complete), None)
-        for rows in seeds(self.store, shard.family, places_of(self.index, self.crew.senders)):
-            shard.plant(rows, ranks(rows, last_whole) if ranked else None)
+        for seeds in self._find_seeds(shard):
+            shard.plant(converted(seeds.rows, V6), seeds.ranks)
             yield True
         shard.rank_seeds()
+
+    def _find_seeds(self, shard: Shard) -> Iterator[Seeds]:
+        nursery = Nursery(self.store, self.crew.settings.zone, self.crew.settings.start)
+        if nursery.seeds_first:
+            shard.put_seeds_first()
+        return nursery.seeds(shard.family, places_of(self.index, self.crew.senders))
 
     def _journal_full(self, share: float = 1.0) -> bool:
         return any(shard.journal_rows >= share * shard.journal_limit for shard in self.shards.values())

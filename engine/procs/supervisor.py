@@ -75,6 +75,11 @@ class Supervisor:
         self._clock_lead = time.time() - time.monotonic()
 
     def start(self) -> None:
+        self._open_sweep()
+        self._start_workers()
+        self.children.start("writer", functools.partial(run_writer, self.crew))
+
+    def _start_workers(self) -> None:
         crew = self.crew
         crew.gates = self.reach.gates
         for number in STOP_SIGNALS:
@@ -82,12 +87,10 @@ class Supervisor:
         signal.signal(signal.SIGHUP, self._on_hangup)
         keep_freed_memory()
         gc.freeze()  # or the children's collectors would copy every inherited page
-        self._open_sweep()
-        self.children.start("writer", functools.partial(run_writer, crew))
         receivers = [functools.partial(run_receiver, crew, index) for index in range(crew.receivers)]
         threads = [receivers.pop()] if crew.settings.workers == 1 else []
         for index in range(crew.senders):
-            self.children.start(f"sender-{index}", functools.partial(_run_sender, crew, index), *threads)
+            self.children.start(f"sender-{index}", functools.partial(self._run_sender, index), *threads)
         for index, job in enumerate(receivers):
             self.children.start(f"receiver-{index}", job)
         for name, work in self.wing.jobs(self.once).items() if self.wing else ():
@@ -125,6 +128,9 @@ class Supervisor:
                 if self._stopping():
                     return
             self._open_sweep()
+
+    def _run_sender(self, index: int) -> None:
+        Sender(self.crew, index).run()
 
     def _on_stop(self, *_: object) -> None:
         self._stop_at = min(self._stop_at, self.crew.now())
@@ -201,7 +207,6 @@ class Supervisor:
         counts = self.conductor.counts()
         if not counts[:, Count.REPLIES].any():
             return
-        self._chronicle.update()
         self._chronicle.conclude(self.conductor.done and not self._broken, intact=not self._broken)
         self._await_store(lambda: bool(self.crew.ledger["concluded"] == sweep))
         self._snapshots += 1
@@ -284,7 +289,3 @@ class Supervisor:
 
 
 _RELOADING = threading.Lock()
-
-
-def _run_sender(crew: Crew, index: int) -> None:
-    Sender(crew, index).run()

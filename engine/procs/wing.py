@@ -6,7 +6,6 @@ import errno
 import functools
 import hashlib
 import ipaddress
-import logging
 import os
 import socket
 import time
@@ -18,12 +17,13 @@ import zmq.asyncio
 from engine.net import host
 from engine.net.udp import bind
 from engine.procs.crew import Crew
+from engine.procs.office import Office
 from engine.procs.pipes import Socket, connect, listen
 from engine.settings import Settings
 from engine.torrents import messages
-from engine.torrents.commons import FINISHING, RUNNING, STOPPING, Commons
+from engine.torrents.commons import FINISHING, STOPPING, Commons
 from engine.torrents.fetcher import RECEIVE_BUFFER, Fetcher, run_loop
-from engine.torrents.indexer import LEASE_SECONDS, Indexer
+from engine.torrents.indexer import LEASE_SECONDS
 from engine.torrents.listeners import Ears, Listener
 from engine.torrents.messages import Report
 from engine.torrents.routing import RoutingTable, listener_id
@@ -31,7 +31,6 @@ from engine.torrents.traffic import Traffic
 from storage.errors import Failure
 from storage.rows import V4
 from storage.torrents.catalog import Catalog
-from storage.torrents.curator import Curator
 from storage.torrents.record import State
 
 FETCH_SHARES = 0.05, 0.5, 0.95  # of the rate: with nothing to fetch, beside a busy sweep, and beside an idle one
@@ -39,9 +38,7 @@ FIRST_PORTS = range(23_000, 32_000)  # under the range that the kernel gives to 
 PIPE_MESSAGES = 64
 PATIENCE = 300.0  # seconds that an attempt waits for a peer whose host must rest
 REPORT_SECONDS, IDLE_SECONDS = 0.02, 0.2
-QUIET_SECONDS = 0.4  # after which the pipes are taken to be empty
 ADDRESS_SECONDS = 10.0  # that listeners wait to learn the public address, on which their IDs depend
-log = logging.getLogger("dhtsweep")
 
 
 class Wing:
@@ -112,39 +109,29 @@ class Wing:
         follow_gates()
         return traffic
 
-    def _index(self, once: bool) -> None:
-        crew, signals = self.crew, self.signals
-        tips = listen(crew.pipes.address("tips"), PIPE_MESSAGES)
+    def pipes(self) -> tuple[Socket, Socket]:
+        """The indexer's ends: one for tips, and one for the fetchers' reports."""
         desk: Socket = zmq.Context.instance().socket(zmq.ROUTER)
-        desk.bind(crew.pipes.address("jobs"))
-        curator = Curator(crew.folder, self.rules, crew.settings.quota_mb * 10**6, at_once=False)
-        indexer, reloads, phase, heard_at = Indexer(curator, self.commons.counts[0], once), 0, RUNNING, 0.0
+        desk.bind(self.crew.pipes.address("jobs"))
+        return listen(self.crew.pipes.address("tips"), PIPE_MESSAGES), desk
+
+    def _index(self, once: bool) -> None:
+        crew, (tips, desk), reloads = self.crew, self.pipes(), 0
+        office = Office(crew.settings, self.rules, self.commons.counts[0], self.signals, once)
         while True:
             if crew.control["gates"] != reloads:
                 reloads = int(crew.control["gates"])
-                try:
-                    indexer.set_rules(self.reread().rules())
-                except Failure as failure:
-                    log.warning("The filter stays as it was: %s", failure)
-            if signals["phase"] != phase:
-                phase, heard_at, indexer.hurried = int(signals["phase"]), crew.now(), True
-            while not indexer.full and tips.poll(0):
-                indexer.hear(messages.decode_tips(tips.recv()))
-                heard_at = crew.now()
+                office.reload(self.reread)
+            while not office.indexer.full and tips.poll(0):
+                office.hear(messages.decode_tips(tips.recv()))
             for _ in range(self.fetchers):
                 if desk.poll(0):
                     name, _, request = desk.recv_multipart()
-                    desk.send_multipart([name, b"", messages.encode(indexer.serve(messages.decode_report(request)))])
-            if phase == STOPPING:
-                indexer.commit()
-            busy = indexer.work()
-            signals["torrents"], signals["hashes"] = curator.count, curator.hash_count
-            signals["queued"], signals["in_progress"] = indexer.queued, indexer.in_progress
-            signals["bytes"] = curator.path.stat().st_size
-            if crew.now() > heard_at + QUIET_SECONDS and (indexer.idle or (phase == STOPPING and indexer.written)):
-                signals["reached"] = phase
-            if not busy:
-                zmq.select([desk] if indexer.full else [desk, tips], [], [], 0.05 if phase else IDLE_SECONDS)
+                    jobs = office.indexer.serve(messages.decode_report(request))
+                    desk.send_multipart([name, b"", messages.encode(jobs)])
+            if not office.work():
+                rest = 0.05 if self.signals["phase"] else IDLE_SECONDS
+                zmq.select([desk] if office.indexer.full else [desk, tips], [], [], rest)
 
     async def _fetch(self, index: int) -> None:
         traffic, node_id = self._traffic(2 + index), self._own_id(f"fetcher {index}")

@@ -1,9 +1,12 @@
 """The writer: the one process that changes the store."""
 
+import contextlib
 import logging
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import lmdb
 import msgspec
@@ -22,10 +25,19 @@ IDLE_MS, GATHER_MS = 100, 10  # each commit also rewrites part of the tree, so w
 log = logging.getLogger("dhtsweep")
 
 
-def publish(crew: Crew, meta: Meta) -> None:
-    crew.ledger["stored"] = [shelf.census.total for shelf in meta.shelves]
-    crew.ledger["added"] = [shelf.census.added for shelf in meta.shelves]
-    crew.ledger["last_day"] = [shelf.census.last_day(int(time.time())) for shelf in meta.shelves]
+def publish(ledger: Any, meta: Meta) -> None:
+    ledger["stored"] = [shelf.census.total for shelf in meta.shelves]
+    ledger["added"] = [shelf.census.added for shelf in meta.shelves]
+    ledger["last_day"] = [shelf.census.last_day(int(time.time())) for shelf in meta.shelves]
+
+
+@contextlib.contextmanager
+def flushing(ledger: Any, keeper: Keeper) -> Iterator[None]:
+    started = time.monotonic()
+    yield
+    ledger["flushes"] += 1
+    ledger["flush_seconds"] += time.monotonic() - started
+    publish(ledger, keeper.store.meta())
 
 
 def keeper_for(settings: Settings) -> Keeper:
@@ -54,12 +66,9 @@ def _commit(crew: Crew, keeper: Keeper, inbox: Socket, generation: int) -> None:
             chunks[head.kind].append((head.family, items))
             receipts[head.sender], room = head.number, room - len(items)
     if receipts:
-        started = time.monotonic()
         edges = [(EDGES, *chunk) for chunk in chunks[Kind.EDGES]]
-        keeper.add(chunks[Kind.ROWS], int(time.time()), _snapshot(crew), edges)
-        crew.ledger["flushes"] += 1
-        crew.ledger["flush_seconds"] += time.monotonic() - started
-        publish(crew, keeper.store.meta())
+        with flushing(crew.ledger, keeper):
+            keeper.add(chunks[Kind.ROWS], int(time.time()), _snapshot(crew), edges)
         for sender, receipt in receipts.items():
             crew.desks[sender]["receipt"] = receipt
 
@@ -80,7 +89,7 @@ def run_writer(crew: Crew) -> None:
                 crew.ledger["concluded"] = concluded
             else:
                 busy = keeper.maintain(int(time.time()))
-                publish(crew, keeper.store.meta())
+                publish(crew.ledger, keeper.store.meta())
         except lmdb.Error as error:
             raise disk_full(keeper.store, error) from None
         crew.ledger["bytes"] = keeper.size

@@ -20,7 +20,7 @@ from engine.net.addresses import split_host_port
 from engine.settings import METRICS
 from engine.sweep.board import BINS_AN_OCTAVE
 from engine.torrents.messages import LOSSES, STAGES, TRAFFIC, Funnel
-from engine.watch.figures import KINDS, LIMITS, TARGET_A_DAY, Observer, TorrentFigures
+from engine.watch.figures import HOST_STATES, KINDS, LIMITS, TARGET_A_DAY, HostFigures, TorrentFigures, Watcher
 from storage.compiled import Array
 from storage.errors import Failure
 from storage.rows import FAMILY_NAMES
@@ -50,8 +50,21 @@ def _torrent_metrics(now: TorrentFigures) -> Iterator[Metric]:
     yield _metric("torrent_jobs", "Hashes in hand.", "state", {"queued": now.queued, "in_progress": now.in_progress})
 
 
+def _host_metrics(hosts: dict[str, HostFigures]) -> Iterator[Metric]:
+    states = {(name, state): host.state == state for name, host in hosts.items() for state in HOST_STATES}
+    yield _metric("host_state", "1 for what a host is doing.", "host state", states)
+    running = {name: host.figures for name, host in hosts.items() if host.figures}
+    for count, text in ((Count.QUERIES, "Queries sent."), (Count.REPLIES, "Valid replies.")):
+        totals = {name: now.totals[:, count].sum() for name, now in running.items()}
+        yield _metric(f"host_{count.name.lower()}_total", text, "host", totals)
+    yield _metric("host_loss_ratio", "Share of queries lost.", "host", {n: now.loss for n, now in running.items()})
+    yield _metric("host_rate_limit", "Queries a second.", "host", {n: now.rate_limit for n, now in running.items()})
+    causes = {(name, cause): now.limit == cause for name, now in running.items() for cause in LIMITS}
+    yield _metric("host_limited_by", "1 for what limits the rate.", "host cause", causes)
+
+
 class _Collector(Collector):
-    def __init__(self, observer: Observer) -> None:
+    def __init__(self, observer: Watcher) -> None:
         self.observer = observer
 
     def collect(self) -> Iterator[Metric]:
@@ -94,6 +107,7 @@ class _Collector(Collector):
         yield _metric("store_bytes", "Size of the store.", "", now.store_bytes)
         yield _metric("free_bytes", "Room left for the store, on its disk and in its quota.", "", now.free_bytes)
         yield from _torrent_metrics(now.torrents) if now.torrents else ()
+        yield from _host_metrics(now.hosts) if now.hosts else ()
         yield SummaryMetricFamily("dhtsweep_flush_seconds", "Commits to the store.", now.flushes, now.flush_seconds)
         running = now.rtts.cumsum().tolist()
         buckets = [(f"{2 ** (edge / BINS_AN_OCTAVE) / 1000:.3g}", running[edge - 1]) for edge in RTT_BINS]
@@ -101,7 +115,7 @@ class _Collector(Collector):
         yield HistogramMetricFamily("dhtsweep_rtt_seconds", "Round trips.", [*buckets, ("+Inf", running[-1])], seconds)
 
 
-def serve_metrics(address: str, observer: Observer) -> None:
+def serve_metrics(address: str, observer: Watcher) -> None:
     host, port = split_host_port(address)
     registry = CollectorRegistry()
     registry.register(_Collector(observer))

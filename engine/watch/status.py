@@ -8,33 +8,50 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from engine.counters import DROPS, Count
-from engine.procs.supervisor import Supervisor
 from engine.torrents.messages import STAGES, Funnel
-from engine.watch.figures import TARGET_A_DAY, Figures, TorrentFigures
+from engine.watch.figures import TARGET_A_DAY, Figures, HostFigures, TorrentFigures, Watcher
+from storage.compiled import Array
 from storage.rows import FAMILY_NAMES
-from storage.snapshots import describe
+from storage.snapshots import Snapshot, describe
 
 LOG_SECONDS = (5, 60)  # between lines: in the first minute, and after
 log = logging.getLogger("dhtsweep")
 
 
 def _lines(now: Figures) -> dict[str, str]:
-    sweep, rates, stored = now.sweep.sum(axis=0), now.per_second, now.stored.sum(axis=0)
+    stored = now.stored.sum(axis=0)
     drops = [f"{reason.name.lower()} {count:,}" for reason in DROPS if (count := now.totals[:, reason].sum())]
-    answered = min(1, rates[Count.REPLIES] / rates[Count.QUERIES]) if rates[Count.QUERIES] else 0
-    limit = "" if now.rate_limit == math.inf else f"limit {now.rate_limit:,.0f}/s, "
     return {
-        f"Sweep {now.sweep_number}": (
-            f"{now.progress:.0%}, {sweep[Count.MENTIONED]:,} mentioned, {sweep[Count.RESPONSIVE]:,} responsive, "
-            f"{now.queues['backlog']:,} to ask"
-        ),
+        f"Sweep {now.sweep_number}": _progress(now),
         "New": f"{now.new_a_second[0]:,.0f} mentioned/s, {now.new_a_second[1]:,.0f} responsive/s",
         "A day": f"{now.projected[0]:,.0f} mentioned, {now.projected[1]:,.0f} responsive; target {TARGET_A_DAY:,}",
-        "Queries": f"{rates[Count.QUERIES]:,.0f}/s, {answered:.0%} answered",
-        "Rate": limit + now.advice,
+        "Queries": _queries(now),
+        "Rate": _rate(now),
         "Store": f"{stored[0]:,} mentioned, {stored[1]:,} responsive, {now.store_bytes / 1e6:,.1f} MB",
         "Drops": ", ".join(drops) or "none",
-    } | ({"Torrents": _funnel(now.torrents)} if now.torrents else {})
+        **({"Torrents": _funnel(now.torrents)} if now.torrents else {}),
+        **{f"Host {name}": _host(host) for name, host in now.hosts.items()},
+    }
+
+
+def _progress(now: Figures) -> str:
+    mentioned, responsive = now.sweep[:, [Count.MENTIONED, Count.RESPONSIVE]].sum(axis=0)
+    return f"{now.progress:.0%}, {mentioned:,} mentioned, {responsive:,} responsive, {now.queues['backlog']:,} to ask"
+
+
+def _queries(now: Figures) -> str:
+    queries, replies = now.per_second[[Count.QUERIES, Count.REPLIES]]
+    return f"{queries:,.0f}/s, {min(1, replies / queries) if queries else 0:.0%} answered"
+
+
+def _rate(now: Figures) -> str:
+    return (f"limit {now.rate_limit:,.0f}/s, " if 0 < now.rate_limit < math.inf else "") + now.advice
+
+
+def _host(host: HostFigures) -> str:
+    if not (now := host.figures) or host.state != "sweeping":
+        return host.state
+    return f"zone {host.zone or 'all'} at {now.progress:.0%}, {_queries(now)}, {_rate(now)}"
 
 
 def _funnel(now: TorrentFigures) -> str:
@@ -43,8 +60,18 @@ def _funnel(now: TorrentFigures) -> str:
 
 
 @contextlib.contextmanager
-def display() -> Iterator[Callable[[Figures], None]]:
-    """Gives a function to call with each second's figures."""
+def watched(watcher: Watcher) -> Iterator[Callable[[], None]]:
+    """Serves the metrics, and gives a function to call often, which shows the figures once a second."""
+    if watcher.settings.metrics != "off":
+        from engine.watch.metrics import serve_metrics
+
+        serve_metrics(watcher.settings.metrics, watcher)
+    with _display() as show:
+        yield lambda: show(watcher.take()) if watcher.due else None
+
+
+@contextlib.contextmanager
+def _display() -> Iterator[Callable[[Figures], None]]:
     if sys.stderr.isatty():
         with _live() as show:
             yield show
@@ -82,9 +109,9 @@ def _live() -> Iterator[Callable[[Figures], None]]:
             log.handlers = handlers
 
 
-def summarize(supervisor: Supervisor, now: Figures) -> dict[str, Any]:
+def summarize(best: Snapshot | None, best_counts: Array, now: Figures) -> dict[str, Any]:
     """Node counts and the estimate are those of the run's best sweep."""
-    best, totals = supervisor.best, now.totals.sum(axis=0).tolist()
+    totals = now.totals.sum(axis=0).tolist()
     guess = best.estimate if best else None
     return {
         "mentioned": best.mentioned if best else 0,
@@ -103,7 +130,7 @@ def summarize(supervisor: Supervisor, now: Figures) -> dict[str, Any]:
         "loss": round(now.loss, 4),
         "families": {
             name: {"mentioned": int(counts[Count.MENTIONED]), "responsive": int(counts[Count.RESPONSIVE])}
-            for name, counts in zip(FAMILY_NAMES, supervisor.best_counts, strict=True)
+            for name, counts in zip(FAMILY_NAMES, best_counts, strict=True)
         },
         "new_mentioned": int(now.new[:, 0].sum()),
         "new_responsive": int(now.new[:, 1].sum()),
