@@ -60,6 +60,9 @@ def rows() -> dict[str, list[Panel]]:
     flush = f"{rate('flush_seconds_sum')} / {rate('flush_seconds_count')}"
     stock = {"torrents": total("stored_torrents"), "infohashes": total("stored_infohashes")}
     stock["{{state}}"] = total("torrent_jobs", "state")
+    sent = {"{{host}}": rate("host_queries_total", "host"), "total": rate("queries_total")}
+    lost = {"{{host}}": f"max by (host) ({series('host_loss_ratio')})"}
+    causes = {"{{host}} {{cause}}": f"{total('host_limited_by', 'host, cause')} > 0"}
     by_kind, by_process = "{{kind}}", "{{process}}"
     return {
         "Am I on course for 10 million nodes a day?": [
@@ -79,6 +82,12 @@ def rows() -> dict[str, list[Panel]]:
             chart("What limits the rate", "none", "1 marks the cause.", {"{{cause}}": total("limited_by", "cause")}),
             chart("Drops by reason", "short", "A second.", {"{{reason}}": rate("drops_total", "reason")}),
             chart("This sweep", "short", kinds, {"{{family}} {{kind}}": total("sweep_nodes", "family, kind")}),
+        ],
+        "Hosts": [
+            chart("Queries by host", "pps", "Without --cluster, the one host is called local.", sent, 6),
+            chart("Loss by host", "percentunit", "Of queries to live nodes.", lost, 6),
+            chart("What limits each host", "none", "1 marks the cause.", causes, 6),
+            chart("Hosts", "short", "By what they are doing.", {"{{state}}": total("host_state", "state")}, 6),
         ],
         "Torrents": [
             chart(

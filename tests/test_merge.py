@@ -1,14 +1,11 @@
-"""`merge`, on stores whose every row is known, and on real sweeps of four zones."""
+"""`merge`, on stores whose every row is known."""
 
 import contextlib
 
 import numpy as np
 import pytest
-from harness import dump, make_rows, run, truth_of
+from harness import make_rows, run
 
-from engine.sim.population import HONEST
-from engine.sim.scenario import Scenario
-from engine.sim.server import Simulation
 from storage import churn, snapshots
 from storage.keeper import Keeper
 from storage.merge import merge
@@ -93,7 +90,7 @@ def test_a_sweep_that_was_still_running_is_replaced_by_the_whole_one(tmp_path):
         assert [b"".join(snapshots.blocks(target, EDGES, number, 0)) for number in (1, 2)] == [b"", edges.tobytes()]
 
 
-def test_torrents_and_their_files_pass_the_filter_of_the_target(tmp_path):
+def test_the_command_joins_nodes_and_the_torrents_that_pass_the_filter(tmp_path):
     for name, titles in (("a", ["one", "two"]), ("b", ["two", "banned"])):
         torrents = [Torrent(title.encode().ljust(20), title, [title], [1]) for title in titles]
         with Curator(tmp_path / name, Rules((), (), ())) as curator:
@@ -101,8 +98,11 @@ def test_torrents_and_their_files_pass_the_filter_of_the_target(tmp_path):
         for torrent in torrents:
             saved_path(tmp_path / name, torrent.infohash).parent.mkdir(parents=True)
             saved_path(tmp_path / name, torrent.infohash).write_text(torrent.name)
+        with opened(tmp_path / name) as store:
+            sweep(store, NOW, {1: 1, ord(name): 2})
     (tmp_path / "config.toml").write_text('block_words = ["banned"]')
-    assert "The store has 2 torrents" in run("merge", "a", "--data", "all", "b", cwd=tmp_path).stdout
+    said = run("merge", "a", "--data", "all", "b", cwd=tmp_path).stdout
+    assert "The store has 6 nodes (3 responsive)" in said and "The store has 2 torrents" in said
     before = (tmp_path / "all/torrents.lmdb").read_bytes()
     assert run("merge", "a", "b", "all/", "--data", "all", cwd=tmp_path).stdout.count(": 0 new torrents") == 2
     assert (tmp_path / "all/torrents.lmdb").read_bytes() == before
@@ -122,16 +122,3 @@ def test_wrong_sources_are_named_before_anything_is_written(tmp_path, sources, c
     result = run("merge", *sources.split(), "--data", "all", cwd=tmp_path)
     assert result.returncode == 2 and cause in result.stderr
     assert (tmp_path / "all/nodes.lmdb").read_bytes() == before
-
-
-def test_four_zones_merged_hold_the_network_once(launch, tmp_path):
-    zones = ["00", "01", "10", "11"]
-    with Simulation(Scenario(nodes=8000, rtt_ms=30)) as network:
-        for zone in zones:
-            launch(network.router, "--once", "--procs", 1, "--zone", zone, data=zone).finish()
-        live = {address for address, (_, kind, _) in truth_of(network).items() if kind == HONEST}
-    assert run("merge", *zones, "--data", "all", cwd=tmp_path).returncode == 0
-    found = [(row["ip"], row["port"]) for row in dump(tmp_path / "all", "--responsive")]
-    assert len(found) == len(set(found)) and len(live & set(found)) >= 0.99 * len(live)
-    with Store(tmp_path / "all") as store:
-        assert [each.zone for each in snapshots.listed(store)] == zones

@@ -23,9 +23,9 @@ def run(arguments: list[str]) -> None:
     for hosts, found in zip(options.hosts, results, strict=True):
         speed, cost = results[0]["wall_s"] / found["wall_s"], found["queries_a_node"] / results[0]["queries_a_node"]
         print(
-            f"Hosts: {hosts}. {found['wall_s']:.1f} s ({speed:.2f} times as fast), of which {found['first_query_s']:.1f} "
-            f"before the first query; {found['queries_a_node']:.3f} queries a node ({cost - 1:+.1%}); "
-            f"coverage {found['coverage']:.2%}; {found['cpu_s']:.1f} CPU seconds in the command's own processes."
+            "Hosts: {hosts}. {wall_s:.1f} s ({speed:.2f} times as fast), {first_query_s:.1f} s before the first query; "
+            "{queries_a_node:.3f} queries a node ({cost:+.1%}); coverage {coverage:.2%}; "
+            "{cpu_s:.1f} CPU seconds in the command itself.".format(hosts=hosts, speed=speed, cost=cost - 1, **found)
         )
 
 

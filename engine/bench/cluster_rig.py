@@ -38,9 +38,11 @@ class LocalCluster:
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")  # or the head asks which cloud it is in
         self.environment = os.environ | {
             "HOME": str(self.folder),
+            "PYTHONPATH": str(Path(__file__).parents[2]),
             "DHTSWEEP_CACHE": os.environ.get("DHTSWEEP_CACHE") or platformdirs.user_cache_dir("dhtsweep"),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "",  # or the head reports that reporting is off
+            "RAY_health_check_period_ms": "1000",  # a dead node is known as such in 5 s, not 15
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": os.urandom(16).hex(),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

@@ -26,6 +26,7 @@ from engine.procs.supervisor import LAST_COMMIT
 from engine.procs.writer import flushing, keeper_for, publish, wait_for_readers
 from engine.settings import Settings
 from engine.torrents.commons import FINISHING, STOPPING
+from engine.watch.figures import NO_COUNTS
 from engine.watch.status import summarize, watched
 from storage.compiled import Array
 from storage.errors import Failure
@@ -52,9 +53,8 @@ def crawl_cluster(
                 driver.run(refresh)
             except lmdb.Error as error:
                 raise disk_full(driver.keeper.store, error) from None
-        best = driver.best
-        summary = summarize(best and best.snapshot, best.counts() if best else observer.latest.sweep, observer.take())
-        return summary | {"parts": msgspec.to_builtins(best.snapshot.parts if best else [])}
+        best, counts = (driver.best.snapshot, driver.best.counts()) if driver.best else (None, NO_COUNTS.totals)
+        return summarize(best, counts, observer.take()) | {"parts": msgspec.to_builtins(best.parts if best else [])}
 
 
 def _spelled_out(exclusions: tuple[str, ...]) -> tuple[str, ...]:

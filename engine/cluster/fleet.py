@@ -14,17 +14,18 @@ from typing import Any
 import msgspec
 import numpy as np
 import ray
-from ray._raylet import IMPLICIT_RESOURCE_PREFIX  # every node has one of each resource that is named so
 from ray.exceptions import RayError, RayTaskError
 
 from engine.cluster.messages import Job, News, Orders, Setup
-from engine.cluster.remote import Agent, release, sweep_zone
+from engine.cluster.remote import Agent, release, sit_out, sweep_zone
 from engine.net.addresses import split_host_port
 from engine.settings import Settings
 from engine.watch.figures import NO_COUNTS, Counters
 from storage.errors import Failure, UsageError
 from storage.snapshots import Part
 
+# Every node has one of each resource that is named so. Ray Serve limits its replicas by it.
+ONE_A_NODE = ray._raylet.IMPLICIT_RESOURCE_PREFIX  # type: ignore[attr-defined]
 POLL_SECONDS, LOOK_SECONDS = 0.1, 1.0
 PAUSES = (10, 300)  # seconds that a failed host sits out: the first time, and at the most
 log = logging.getLogger("dhtsweep")
@@ -70,9 +71,9 @@ class Fleet:
         self._release, self._looked = release(), 0.0
         self._tasks: list[Any] = []
         # One zone at a time on a host. A CPU is asked for only so that nodes with --num-cpus=0 stay out.
-        self._slot = {"resources": {f"{IMPLICIT_RESOURCE_PREFIX}zone-{os.urandom(8).hex()}": 1}, "num_cpus": 0.01}
+        self._slot = {"resources": {f"{ONE_A_NODE}zone-{os.urandom(8).hex()}": 1}, "num_cpus": 0.01}
         self._agent, self._sweep = ray.remote(Agent), ray.remote(sweep_zone)
-        self._sit_out = ray.remote(lambda seconds: time.sleep(seconds))
+        self._sit_out = ray.remote(sit_out)
         self._look(founding=True)
         if not self.hosts:
             raise Failure("every node of the cluster has --num-cpus=0, so none may sweep.")
@@ -141,7 +142,8 @@ class Fleet:
 
     def _look(self, founding: bool = False) -> None:
         self._looked = time.monotonic()
-        nodes = {n["NodeID"]: n["NodeName"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU")}
+        listed = ray.nodes()  # type: ignore[no-untyped-call]
+        nodes = {n["NodeID"]: n["NodeName"] for n in listed if n["Alive"] and n["Resources"].get("CPU")}
         for node in self.hosts.keys() - nodes.keys():
             log.warning("Host %s has left the cluster.", self.hosts[node].name)
             self._dismiss(self.hosts.pop(node))
@@ -155,7 +157,7 @@ class Fleet:
     def _enlist(self, host: Host) -> None:
         node_id = hashlib.sha256(self.node_id + host.name.encode()).digest()[:20]
         setup = pickle.dumps(Setup(self.settings, node_id, host.name))
-        alone = {f"{IMPLICIT_RESOURCE_PREFIX}dhtsweep": 1}  # a second crawl would double the host's rate, so it waits
+        alone = {f"{ONE_A_NODE}dhtsweep": 1}  # a second crawl would double the host's rate, so it waits
         agent = self._agent.options(name=host.node, num_cpus=0, resources=alone, max_concurrency=4, **_on(host))
         host.agent, host.orders = agent.remote(self._release, setup), Orders()
 

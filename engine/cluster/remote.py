@@ -83,3 +83,8 @@ def sweep_zone(job: "list[ray.ObjectRef[bytes]]") -> bytes:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.2)
+
+
+def sit_out(seconds: float) -> None:
+    """Takes a failed host's place for zones, so that Ray gives them to others."""
+    time.sleep(seconds)

@@ -21,7 +21,7 @@ from storage.zone import Zone
 SPREAD_SHARE = 1 / 5  # of the network, known before targets turn local
 SURVEY_SHARE, SURVEY_SIZE = 0.15, 20_000  # of the nodes, in a first sweep of at least this size
 GUIDES = 32
-ZONE_WAVES = 5  # times larger: a zone is short, so its time counts for more than its queries
+ZONE_WAVES, ZONE_WAVE_SECONDS = 5, 0.25  # times larger, if sent so quickly: then time counts for more than queries
 SCOUT_SHARE, FIRST_SCOUTED, SCOUT_RATE = 1 / 256, 20, 5000
 FIRM_SAMPLES = 64
 RIPE = 1.25  # timeouts after which the probes of a cohort are judged
@@ -113,7 +113,7 @@ class Course:
         settled = not (standings["busy"].any() or in_transit or self.on_hold or governor.in_doubt)
         open_ends = standings["in_flight"].sum() + standings["deferred"].sum()
         if not governor.in_doubt:
-            self._run_waves(now, counts, standings, idle=settled and not open_ends)
+            self._run_waves(now, counts, standings, governor.rate, idle=settled and not open_ends)
         finished = settled and not self._waving and open_ends <= STRAGGLERS * counts[Count.RESPONSIVE]
         self._idle_since = min(self._idle_since, now) if finished else math.inf
         self.done = now - self._idle_since >= self._linger
@@ -160,7 +160,7 @@ class Course:
         orders["spreading"] = few_known and not orders["wave"]
         orders["expected"] = self.size / self.board.senders if samples >= 3 else 0
 
-    def _run_waves(self, now: float, counts: list[int], standings: Array, idle: bool) -> None:
+    def _run_waves(self, now: float, counts: list[int], standings: Array, rate: float, idle: bool) -> None:
         self._first_queries.append((now, counts[Count.FIRST_QUERIES]))
         while len(self._first_queries) > 1 and self._first_queries[1][0] <= now - self._settle:
             self._first_queries.popleft()
@@ -192,7 +192,8 @@ class Course:
         self._wave_ended = math.inf
         if self.plan.cold and not self.plan.zone.bits and self.size >= SURVEY_SIZE and not self.orders["survey"]:
             self.orders["survey"] = SURVEY_SHARE * counts[Count.KNOWN] / self.board.senders
-        share = self._wave_share * (ZONE_WAVES if self.plan.zone.bits else 1)
-        self.orders["wave_size"] = math.ceil(max(share * responsive, SMALLEST_WAVE) / self.board.senders)
+        size = self._wave_share * responsive
+        hurried = min(ZONE_WAVES * size, ZONE_WAVE_SECONDS * rate) if self.plan.zone.bits else 0
+        self.orders["wave_size"] = math.ceil(max(size, hurried, SMALLEST_WAVE) / self.board.senders)
         self.orders["spreading"] = 0
         self.orders["wave"] += 1

@@ -107,7 +107,7 @@ class _Collector(Collector):
         yield _metric("store_bytes", "Size of the store.", "", now.store_bytes)
         yield _metric("free_bytes", "Room left for the store, on its disk and in its quota.", "", now.free_bytes)
         yield from _torrent_metrics(now.torrents) if now.torrents else ()
-        yield from _host_metrics(now.hosts) if now.hosts else ()
+        yield from _host_metrics(now.hosts or {"local": HostFigures("idle" if now.resting else "sweeping", "", now)})
         yield SummaryMetricFamily("dhtsweep_flush_seconds", "Commits to the store.", now.flushes, now.flush_seconds)
         running = now.rtts.cumsum().tolist()
         buckets = [(f"{2 ** (edge / BINS_AN_OCTAVE) / 1000:.3g}", running[edge - 1]) for edge in RTT_BINS]
