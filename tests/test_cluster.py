@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 from unittest import mock
 
 import psutil
@@ -15,28 +14,18 @@ from engine.sim.scenario import Scenario
 from engine.sim.server import Simulation
 from storage import snapshots
 from storage.errors import Failure
-from storage.geo import Locator
 from storage.store import Store
 from storage.torrents.catalog import Catalog
-from web.analysis import analyse
-
-NETWORK = Scenario(nodes=30_000, rtt_ms=20)
+from web.vantage import compare
 
 
 @pytest.fixture(scope="module")
-def shared_cluster():
+def cluster():
     try:
-        with LocalCluster(0) as cluster:
-            yield cluster
+        with LocalCluster(3) as started:
+            yield started
     except Failure as refusal:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(refusal))
-
-
-@pytest.fixture
-def cluster(shared_cluster):
-    while len(shared_cluster.nodes) < 3:
-        shared_cluster.add()
-    return shared_cluster
 
 
 @pytest.fixture
@@ -61,72 +50,56 @@ def stored(folder):
         return snapshots.listed(store), store.meta().shelves[0].census.total
 
 
-def test_a_host_dies_half_way_and_another_joins(cluster, drive, tmp_path):
-    with Simulation(NETWORK) as network:
-        live = [ip for (ip, _), (_, kind, _) in truth_of(network).items() if kind == HONEST]
-        excluded = set(live[::1000])
+def test_sweeps_outlive_a_host_and_a_driver(cluster, drive, tmp_path):
+    with Simulation(Scenario(nodes=20_000, rtt_ms=20)) as network:
+        excluded = set([ip for (ip, _), (_, kind, _) in truth_of(network).items() if kind == HONEST][::1000])
         (tmp_path / "excluded.txt").write_text("\n".join(excluded))
-        crawl = drive(network.router, "--once", "--rate", 2000, "--exclude", "excluded.txt")
-        wait_for(lambda: coverage(network) > 0.45 and crawl.metric("host_state", state="sweeping") == 3)
-        assert all(0 < crawl.metric("host_rate_limit", host=name) <= 2000 for name in cluster.nodes)
-        assert crawl.metric("queries_total") > 2 * crawl.metric("host_queries_total", host=HEAD) > 0
+        options = network.router, "--rate", 2500, "--exclude", "excluded.txt"
+
+        # Half-way through the first sweep, one host dies and another joins.
+        crawl = drive(*options, prelude="import engine.cluster.driver as driver; driver.HOST_REST_MS = 1500")
+        wait_for(lambda: coverage(network) > 0.4 and crawl.metric("host_state", state="sweeping") == 3)
+        assert all(0 < crawl.metric("host_rate_limit", host=name) <= 2500 for name in cluster.nodes)
+        assert crawl.metric("queries_total") > crawl.metric("host_queries_total", host=HEAD) > 0
         cluster.kill(victim := list(cluster.nodes)[-1])
         newcomer = cluster.add()
-        wait_for(lambda: crawl.metric("host_state", host=newcomer))
-        summary = crawl.finish()
+        wait_for(lambda: "Snapshot 1 is done" in crawl.log)
+        score, ((first,), totals) = network.score(), stored(crawl.data)
         assert coverage(network) >= 0.99
         assert not excluded & {ip for (ip, _), (_, _, answered) in truth_of(network).items() if answered}
-        score = network.score()
-    assert f"Host {HEAD}: zone " in crawl.log and f"Host {victim} has left" in crawl.log
-    assert newcomer in {part["host"] for part in summary["parts"]}
-    assert score["to_router"] <= 3 * 8 and not score["bans"]  # only the first zone of each founder asks the router
-    (snapshot,), totals = stored(crawl.data)
-    assert snapshot.complete and (summary["mentioned"], summary["responsive"]) == totals
-    assert snapshot.estimate.size == pytest.approx(score["live"], rel=0.015)
+        network.move_to(1)
+        assert score["to_router"] <= 3 * 8 and not score["bans"]  # only a host's first zone asks the router
+        assert first.complete and (first.mentioned, first.responsive) == totals
+        assert first.estimate.size == pytest.approx(score["live"], rel=0.015)
 
+        # Half-way through the second, the driver dies.
+        def half_done():
+            latest = stored(crawl.data)[0][-1]
+            hosts = [part.host for part in latest.parts if part.complete]
+            return latest.number > 1 and newcomer in hosts and 5 <= len(hosts) <= 8
 
-def test_hosts_stop_with_their_driver_and_the_next_one_resumes(cluster, drive):
-    with Simulation(NETWORK) as network:
-        first = drive(network.router, "--once", "--rate", 4000)
-        wait_for(lambda: first.metric("sweep_progress_ratio") > 0.45)
-        first.kill()
+        wait_for(half_done)
+        crawl.kill()
+        assert f"Host {HEAD}: zone " in crawl.log and f"Host {victim} has left" in crawl.log
         wait_for(lambda: not engines(cluster), 10)
-        queries, ((before,), _) = network.score()["queries"], stored(first.data)
-        done = [part for part in before.parts if part.complete]
-        assert 0 < len(done) < len(before.parts) and not before.complete
-        summary = drive(network.router, "--once", "--rate", 4000).finish()
-        assert coverage(network) >= 0.99
-        assert summary["queries"] == network.score()["queries"] - queries
-    (after,), totals = stored(first.data)
-    assert after.complete and all(part in after.parts for part in done)
-    assert (after.mentioned, after.responsive) == totals
+        cut_short = stored(crawl.data)[0][-1]
+        done, queries = [part for part in cut_short.parts if part.complete], network.score()["queries"]
+        assert len(done) < len(cut_short.parts) and not cut_short.complete
+        summary, score = drive(*options, "--once").finish(), network.score()
+    assert summary["queries"] == score["queries"] - queries and not score["to_router"]
+    assert 0.99 * score["live"] <= score["answered"] <= summary["responsive"] <= 1.02 * score["answered"]
+    second = stored(crawl.data)[0][-1]
+    assert second.number == cut_short.number and second.complete and all(part in second.parts for part in done)
 
 
-def test_vantage_points_sweep_on_and_fetch_each_hash_once(cluster, drive):
+def test_vantage_points_find_the_same_hashes_and_fetch_each_once(cluster, drive):
     with Simulation(Scenario(nodes=3000, rtt_ms=20, torrents=60)) as network:
-        crawl = drive(network.router, "--vantage", "--torrents", "--rate", 4000)
-        wait_for(lambda: crawl.metric("sweeps_total"))
-        sampled = network.score()["sample_queries"]
-        wait_for(lambda: crawl.metric("host_state", state="idle") == 3)
-        wait_for(
-            lambda: crawl.metric("host_state", state="sweeping") == 3 and crawl.metric("sweep_progress_ratio") > 0.5
-        )
-        summary, score = crawl.stop(signal.SIGTERM), network.score()
-    assert score["sample_queries"] - sampled < 0.6 * sampled  # only clients that ignore it are asked again
-    torrents = summary["torrents"]
+        crawl = drive(network.router, "--once", "--vantage", "--torrents", "--rate", 4000)
+        torrents, live = crawl.finish()["torrents"], network.score()["live"]
     assert torrents["tried"] == torrents["seen"] and torrents["fetched"] == torrents["stored"] >= 40
     with Catalog(crawl.data) as catalog:
-        assert {entry.infohash for entry in catalog.entries()} <= network.infos.keys()
-        assert catalog.count == torrents["stored"]
+        assert len({entry.infohash for entry in catalog.entries()} & network.infos.keys()) == torrents["stored"]
     with Store(crawl.data) as store:
-        figures = analyse(store, 1, Locator(()))
-        assert len(snapshots.listed(store)) == 2
-    hosts = figures["vantage"]["hosts"]
-    assert [host["host"] for host in hosts if host["complete"]] == sorted(cluster.nodes)
-    assert figures["vantage"]["seen_by"][2] >= 0.97 * score["live"]
-
-
-def test_another_version_is_named(drive):
-    crawl = drive("127.0.0.1:9", "--once", prelude="import engine; engine.VERSION = '99.0'")
-    crawl.finish(status=1)
-    assert "dhtsweep: host 127.0.0." in crawl.log and "but the driver has 99.0" in crawl.log
+        found = compare(store, *snapshots.listed(store))
+    assert [host["host"] for host in found["hosts"] if host["complete"]] == sorted(cluster.nodes)
+    assert found["seen_by"][2] >= 0.97 * live

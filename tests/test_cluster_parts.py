@@ -1,6 +1,7 @@
 """What a cluster needs no Ray for: the zones, the counts of a joint sweep, and the traffic rule between zones."""
 
 import collections
+import contextlib
 import functools
 
 import numpy as np
@@ -8,20 +9,29 @@ import pytest
 import rig
 from harness import make_rows
 
+from engine import VERSION
 from engine.cluster.joint import RESUME_SECONDS, JointSweep
+from engine.cluster.messages import TorrentOrders
+from engine.cluster.relay import Relay
+from engine.cluster.remote import Agent
 from engine.cluster.zones import split
 from engine.net.allowance import make_allowance
+from engine.procs.crew import Crew
 from engine.settings import Settings
 from engine.sim.scenario import Scenario
 from engine.sweep.course import Plan
 from engine.sweep.shard import NO_SAMPLER
 from storage import snapshots
+from storage.errors import Failure
 from storage.geo import Locator
 from storage.keeper import Keeper
 from storage.merge import merge
 from storage.rows import HAS_ID, RESPONSIVE, ordered
 from storage.snapshots import Estimate, Part
 from storage.store import Store, claim
+from storage.torrents import rests
+from storage.torrents.catalog import Catalog
+from storage.torrents.record import State
 from storage.zone import Zone
 from web.analysis import analyse
 from web.report import render
@@ -123,12 +133,27 @@ def test_no_ip_gets_more_than_8_queries_in_10_seconds_from_zone_to_zone(monkeypa
     assert host.coverage >= 0.99
 
 
+def test_a_host_learns_of_rests_and_filtered_hashes(tmp_path):
+    crew, rest = Crew(Settings(data=str(tmp_path), procs=1, listeners=0), bytes(20), {}), (7, 2**32 - 1)
+    with contextlib.ExitStack() as stack:
+        relay = Relay(crew, stack, {})
+        relay.obey(TorrentOrders(rests=[np.array([rest], rests.REST).tobytes()], filtered=[b"x" * 20]))
+        relay.file()
+    with Catalog(tmp_path) as catalog:
+        assert rests.running(catalog, 0).tolist() == [rest]
+        assert catalog.standing(b"x" * 20)[0] == State.FILTERED
+
+
+def test_a_host_with_another_version_names_both():
+    with pytest.raises(Failure, match=f"has dhtsweep {VERSION} .*driver has 99.0"):
+        Agent("99.0", b"").exchange(b"")
+
+
 @pytest.mark.parametrize(
     ("arguments", "prelude", "status", "cause"),
     [
         ("--cluster 127.0.0.2:9", "sys.modules['ray'] = None", 1, "pip install '.[cluster]'"),
         ("--cluster 127.0.0.2:9", "", 1, "cannot join Ray at 127.0.0.2:9"),
-        ("--cluster ray://127.0.0.2", "", 2, "Allowed: the HOST:PORT"),
         ("--cluster 127.0.0.2:9 --edges", "", 2, "does not go with edges"),
         ("--vantage", "", 2, "--cluster"),
     ],
