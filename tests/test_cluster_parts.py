@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 
 import numpy as np
 import pytest
@@ -119,8 +118,7 @@ def test_the_report_shows_how_vantage_points_overlap_also_after_a_merge(keeper, 
 
 
 def test_no_ip_gets_more_than_8_queries_in_10_seconds_from_zone_to_zone(monkeypatch):
-    sampler = NO_SAMPLER._replace(allowance=make_allowance())
-    monkeypatch.setattr(rig, "Shard", functools.partial(rig.Shard, sampler=sampler))
+    monkeypatch.setattr(rig, "NO_SAMPLER", NO_SAMPLER._replace(allowance=make_allowance()))
     host = rig.Rig(Scenario(nodes=2000, rtt_ms=20), zone="00", record=True).run()
     for zone in ("01", "10", "11"):
         host.plan = Plan(Zone.of(zone))

@@ -83,7 +83,7 @@ def test_a_quota_stops_the_crawl_with_its_data_intact(launch, tmp_path):
     assert (crawl.data / FILE_NAME).stat().st_size < 3e6
 
 
-@pytest.mark.parametrize(("size", "reserve"), [("67m", "pass"), ("3m", "k.Keeper._check_space = lambda *_: None")])
+@pytest.mark.parametrize(("size", "reserve"), [("67m", "pass"), ("3m", "k.Keeper.check_space = lambda *_: None")])
 def test_a_full_disk_stops_the_crawl_with_its_data_intact(launch, need, tmp_path, size, reserve):
     need("unshare", namespace=True)
     (tmp_path / "data").mkdir()

@@ -33,7 +33,8 @@ def test_it_follows_new_torrents_popularity_and_the_filter(curator):
     assert names(finder, "apple") == ["apple tart", "apple pie"]
     curator.add([torrent("apple cake")])
     warm(curator, 99)
-    curator.enforce(Rules(["tart"]))
+    curator.rules = Rules(["tart"])
+    list(curator.enforce())
     assert (names(finder, "apple"), finder.pending) == (["apple pie"], 1)
     curator.add([torrent("apple bun", popularity=50)])
     catch_up(curator)

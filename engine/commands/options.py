@@ -1,13 +1,13 @@
 """What the commands' options have in common."""
 
 import argparse
-import datetime
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from engine.settings import Settings, load
 from storage.errors import UsageError
+from storage.times import TIME, end_of, start_of
 
 T = TypeVar("T")
 
@@ -58,13 +58,5 @@ def several(convert: Callable[[str], T], allowed: str) -> dict[str, Any]:
     return {"action": "extend", "default": [], "type": lambda text: [each(part) for part in text.split(",")]}
 
 
-def _moment(text: str) -> datetime.datetime:
-    moment = datetime.datetime.fromisoformat(text.upper())
-    return moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
-
-
-_TIME = "an ISO 8601 time, such as 2027-01-02 or 2027-01-02T14:00Z"
-start_time = typed(lambda text: _moment(text).timestamp(), _TIME)
-# A date alone takes in its whole day.
-end_time = typed(lambda text: _moment(text).timestamp() + (86399 if len(text) <= len("2027-01-02") else 0), _TIME)
+start_time, end_time = typed(start_of, TIME), typed(end_of, TIME)
 SECONDS = within(float, 1e-3, 1e9, "a number of seconds above 0")

@@ -140,14 +140,17 @@ class Wing:
         desk.req_relaxed, desk.req_correlate, desk.linger = 1, 0, 0
         desk.connect(self.crew.pipes.address("jobs"))
         while True:
-            can_look_up = any(self.commons.directories[family][:24].any() for family in self.ips)
-            room = fetcher.room if can_look_up and self.signals["phase"] != STOPPING else 0
-            request = messages.encode(Report(life, room, fetcher.take_outcomes()))
-            await desk.send(request)
+            # Once the sweep is over no node will come, so lookups may as well fail.
+            can_look_up = self.signals["phase"] == FINISHING or any(
+                self.commons.directories[family][:24].any() for family in self.ips
+            )
+            room = fetcher.room if self.signals["phase"] != STOPPING else 0
+            report = Report(life, room, fetcher.take_outcomes(), bool(can_look_up))
+            await desk.send(messages.encode(report))
             while not await desk.poll(int(1000 * LEASE_SECONDS / 6)):
                 # Under a new name, so that the jobs of a lost reply go to others.
-                life = os.urandom(8)
-                await desk.send(messages.encode(Report(life, room, messages.decode_report(request).outcomes)))
+                life = report.fetcher = os.urandom(8)
+                await desk.send(messages.encode(report))
             fetcher.add(jobs := messages.decode_jobs(await desk.recv()))
             hurry = len(jobs) == room > 0 or (fetcher.running and not self.crew.leisurely)
             await asyncio.sleep(REPORT_SECONDS if hurry else IDLE_SECONDS)
