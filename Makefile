@@ -10,7 +10,7 @@ demo: .venv/ready
 
 # The first line compiles the hot loops once, not in every test process.
 test: .venv/dev-ready
-	$(BIN)/python -c "import engine.sim.demo, storage.export, web.analysis"
+	$(BIN)/python -c "import engine.sim.demo, engine.procs.wing, storage.export, storage.torrents.listing, web.analysis"
 	$(BIN)/python -m pytest -n 4 --dist worksteal
 
 lint: .venv/dev-ready

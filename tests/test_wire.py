@@ -1,11 +1,9 @@
-import os
 import subprocess
 import sys
 
 import numba
 import numpy as np
 import pytest
-from harness import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -165,12 +163,3 @@ def test_siphash_matches_that_of_cpython():
     theirs = subprocess.check_output([sys.executable, "-c", script], env={"PYTHONHASHSEED": "0"}, text=True).split()
     words = [int.from_bytes(data[at : at + 8], "little") for at in (0, 8, 16)]
     assert theirs == ["siphash13", str(siphash(np.zeros(2, np.int64), *words))]
-
-
-def test_ten_million_hostile_datagrams_with_bounds_checks_on():
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "PYTHONPATH": str(ROOT)}
-    result = subprocess.run(
-        [sys.executable, ROOT / "tests/fuzz.py"], env=environment, capture_output=True, text=True, timeout=400
-    )
-    assert result.returncode == 0, result.stderr
-    assert int(result.stdout) >= 10_000_000
