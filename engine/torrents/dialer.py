@@ -1,7 +1,9 @@
 """TCP connections to peers, thousands at a time. A dead peer costs one socket, once."""
 
+import contextlib
 import errno
 import resource
+import select
 import socket
 import struct
 from collections import OrderedDict
@@ -19,12 +21,15 @@ MAX_SHUNNED, SHUNNED_SECONDS = 200_000, 600.0
 CONNECT_SECONDS = 3.5  # the kernel has then sent its SYN three times
 PIECE_SECONDS = 8.0  # until the first piece, and for each of the next
 SLOWEST = 32_000  # bytes a second, over a whole transfer
-READ_SIZE = 1 << 17
+READ_SIZE, READY_AT_ONCE, CHECK_SECONDS = 1 << 17, 256, 0.1
+_STREAM = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
 _RESET = struct.pack("ii", 1, 0)  # closing leaves no TIME_WAIT, which would use up ports
 OnEnd = Callable[["Connection", bytes | Setback], None]  # with verified metadata, or the reason for none
 
 
 class Dialer:
+    """One poller and one timer serve all its connections: the event loop's own cost a tenth of a fetch."""
+
     def __init__(self, traffic: Traffic) -> None:
         self.traffic = traffic
         self.open: set[Connection] = set()
@@ -33,6 +38,30 @@ class Dialer:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self.limit = min(MAX_CONNECTIONS, max(most - 200, most // 2))
+        self.poller, self.by_number, self._checking = select.epoll(), dict[int, Connection](), False
+        traffic.loop.add_reader(self.poller.fileno(), self._serve)
+
+    def add(self, connection: "Connection") -> None:
+        self.open.add(connection)
+        self.traffic.counts[Funnel.DIALS] += 1
+        self._check_later()
+
+    def _serve(self) -> None:
+        for number, _ in self.poller.poll(0, READY_AT_ONCE):
+            if connection := self.by_number.get(number):  # or an earlier one has just won its race
+                connection.serve()
+
+    def _check_later(self) -> None:
+        if self.open and not self._checking:
+            self._checking = True
+            self.traffic.loop.call_later(CHECK_SECONDS, self._check_times)
+
+    def _check_times(self) -> None:
+        self._serve()  # after a busy moment, an answer may be waiting
+        self._checking, now = False, self.traffic.clock()
+        for connection in [each for each in self.open if each.deadline < now]:
+            connection.end(Setback.STALLED if connection.connected else Setback.UNREACHABLE)
+        self._check_later()
 
     def shuns(self, address: bytes) -> bool:
         return self._shunned.get(address, 0) > self.traffic.clock()
@@ -48,44 +77,43 @@ class Connection:
 
     def __init__(self, dialer: Dialer, address: bytes, infohash: bytes, on_end: OnEnd) -> None:
         self.dialer, self.address, self.on_end = dialer, address, on_end
-        self.exchange, self.loop = Exchange(infohash), dialer.traffic.loop
-        self.connected, self.piece_at = False, -PIECE_SECONDS
+        self.exchange, self.connected, self.piece_at = Exchange(infohash), False, -PIECE_SECONDS
         self._dialed_at, self._held, self._sock = dialer.traffic.clock(), 0, None
-        dialer.open.add(self)
-        dialer.traffic.counts[Funnel.DIALS] += 1
-        try:
-            self._sock = socket.socket(DOMAINS[family_of(address)], socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        self.deadline = 0.0
+        dialer.add(self)
+        with contextlib.suppress(OSError):
+            self._sock = socket.socket(DOMAINS[family_of(address)], _STREAM)
+            dialer.by_number[self._sock.fileno()] = self
             self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
-            dialing = self._sock.connect_ex(socket_address(address)) in (0, errno.EINPROGRESS)
-        except OSError:
-            dialing = False
-        self._timer = self.loop.call_later(CONNECT_SECONDS if dialing else 0, self._check_time)
-        if dialing and self._sock:
-            self.loop.add_writer(self._sock.fileno(), self._greet, self._sock)
+            if self._sock.connect_ex(socket_address(address)) in (0, errno.EINPROGRESS):
+                dialer.poller.register(self._sock, select.EPOLLOUT)
+                self.deadline = self._dialed_at + CONNECT_SECONDS
 
     def close(self) -> None:
-        self._timer.cancel()
         self.dialer.open.discard(self)
         self.dialer.held -= self._held
         if self._sock:
-            (self.loop.remove_reader if self.connected else self.loop.remove_writer)(self._sock.fileno())
-            self._sock.close()
+            del self.dialer.by_number[self._sock.fileno()]
+            self._sock.close()  # which also takes it out of the poller
         self._sock, self._held = None, 0
 
-    def _end(self, result: bytes | Setback) -> None:
+    def end(self, result: bytes | Setback) -> None:
         self.close()
         if result is Setback.UNREACHABLE:
             self.dialer.shun(self.address)
         self.on_end(self, result)
 
+    def serve(self) -> None:
+        assert self._sock
+        (self._read if self.connected else self._greet)(self._sock)
+
     def _greet(self, sock: socket.socket) -> None:
         try:
             sock.send(handshake(self.exchange.infohash))
         except OSError:
-            return self._end(Setback.UNREACHABLE)
-        self.loop.remove_writer(sock.fileno())
-        self.loop.add_reader(sock.fileno(), self._read, sock)
-        self.connected = True
+            return self.end(Setback.UNREACHABLE)
+        self.dialer.poller.modify(sock, select.EPOLLIN)
+        self.connected, self.deadline = True, self._dialed_at + PIECE_SECONDS
         return None
 
     def _read(self, sock: socket.socket) -> None:
@@ -99,20 +127,13 @@ class Connection:
             return None
         except (Broken, OSError) as error:
             if not self.exchange.info:
-                return self._end(error.setback if isinstance(error, Broken) else Setback.REFUSED)
+                return self.end(error.setback if isinstance(error, Broken) else Setback.REFUSED)
         if self.exchange.info:
-            return self._end(self.exchange.info)
+            return self.end(self.exchange.info)
         if (held := PIECE * len(self.exchange.pieces)) > self._held:
             self.dialer.held += held - self._held
             self._held, self.piece_at = held, self.dialer.traffic.clock()
+            self.deadline = PIECE_SECONDS + min(self.piece_at, self._dialed_at + 2 * PIECE_SECONDS + held / SLOWEST)
             if self.dialer.held > MAX_HELD:
-                max(self.dialer.open, key=lambda other: other._held)._end(Setback.STALLED)
+                max(self.dialer.open, key=lambda other: other._held).end(Setback.STALLED)
         return None
-
-    def _check_time(self) -> None:
-        by_piece = max(self._dialed_at, self.piece_at) + PIECE_SECONDS
-        left = min(by_piece, self._dialed_at + 3 * PIECE_SECONDS + self._held / SLOWEST) - self.dialer.traffic.clock()
-        if self.connected and left > 0:
-            self._timer = self.loop.call_later(left + 0.01, self._check_time)
-        else:
-            self._end(Setback.STALLED if self.connected else Setback.UNREACHABLE)
