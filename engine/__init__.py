@@ -1,3 +1,3 @@
 """The crawler: wire format, sockets, sweep, processes, metrics and the simulated network."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
