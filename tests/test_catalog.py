@@ -9,13 +9,16 @@ import lmdb
 import numpy as np
 import pyarrow.parquet
 import pytest
+import zstandard
 from harness import dumped, info_of, run
+from hypothesis import given
+from hypothesis import strategies as st
 
 from engine.torrents import agenda, indexer
 from engine.torrents.indexer import Indexer
 from engine.torrents.messages import Funnel, Outcome, Report, Tips
 from storage.errors import Failure
-from storage.torrents.catalog import Catalog, open_filtered
+from storage.torrents.catalog import Catalog, Entry, open_filtered, planes_of
 from storage.torrents.curator import Curator
 from storage.torrents.record import HALF_LIFE, MAX_ATTEMPTS, Setback, Source, State, Torrent, popularity_of
 from storage.torrents.rules import Rules
@@ -194,3 +197,9 @@ def test_once_tries_every_hash_though_the_agenda_overflows(tmp_path, monkeypatch
             queue.serve(Report(b"f", 0, [Outcome(job.infohash, setback=Setback.NO_PEERS) for job in jobs]))
             tried += [job.infohash for job in jobs]
     assert sorted(tried) == sorted(hashes[1:])
+
+
+@given(st.lists(st.integers(0, 62).flatmap(lambda bits: st.sampled_from([0, 1 << bits, (1 << bits) - 1])), max_size=9))
+def test_any_sizes_come_back(sizes):
+    entry = Entry(b"", b"", "", 0, len(sizes), zstandard.compress(b"\x92\x90\x90"), planes_of(sizes), *[0] * 7)
+    assert entry.files()[1] == entry.torrent().sizes == sizes

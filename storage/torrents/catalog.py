@@ -4,6 +4,7 @@ import os
 import struct
 import threading
 import time
+from array import array
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -21,7 +22,7 @@ FORMAT = 1
 FILE_NAME = "torrents.lmdb"
 MAP_SIZE = 1 << 37  # address space only, of which a small ARM board has four times as much
 TABLES = (b"meta", b"torrents", b"hashes", b"journal", b"changes", b"rests")
-STANDING = struct.Struct("<IIIfIHHB")  # how a row of `hashes` begins
+_STANDING = struct.Struct("<IIIfIHHB")  # how a row of `hashes` begins
 NUMBER = struct.Struct(">I")
 READ_AHEAD = 500  # torrents in one transaction
 
@@ -34,11 +35,30 @@ class Body(msgspec.Struct, array_like=True):
     name: str
     size: int
     file_count: int
-    packed: bytes  # paths, sizes and raw names, as MessagePack in zstd
+    packed: bytes  # paths and raw names, as MessagePack in zstd
+    planes: bytes  # of the sizes
 
 
 _BODY = msgspec.msgpack.Decoder(Body)
-_FILES = msgspec.msgpack.Decoder(tuple[list[str], list[int], list[bytes]])
+_FILES = msgspec.msgpack.Decoder(tuple[list[str], list[bytes]])
+
+
+def planes_of(sizes: list[int]) -> bytes:
+    """All their lowest bytes, then the next, without the zeros at the end. zstd would take half as much again."""
+    whole = array("Q", sizes).tobytes()
+    return b"".join([whole[byte::8] for byte in range(8)]).rstrip(b"\0")
+
+
+def _sizes_in(planes: bytes, count: int) -> list[int]:
+    whole = bytearray(8 * count)
+    for byte, start in enumerate(range(0, len(planes), count or 1)):
+        whole[byte::8] = planes[start : start + count].ljust(count, b"\0")
+    return array("Q", whole).tolist()
+
+
+def standing_in(row: bytes | memoryview) -> tuple[Any, ...]:
+    """From `number` to `state`. A row is stored without the zeros at its end."""
+    return _STANDING.unpack_from(bytes(row).ljust(_STANDING.size, b"\0"))
 
 
 class _Unpacker(threading.local):
@@ -72,10 +92,11 @@ class Entry(Body):
 
     def files(self) -> tuple[list[str], list[int]]:
         """Paths and sizes."""
-        return _FILES.decode(_ZSTD.context.decompress(self.packed))[:2]
+        return _FILES.decode(_ZSTD.context.decompress(self.packed))[0], _sizes_in(self.planes, self.file_count)
 
     def torrent(self) -> Torrent:
-        paths, sizes, raw = _FILES.decode(_ZSTD.context.decompress(self.packed))
+        paths, raw = _FILES.decode(_ZSTD.context.decompress(self.packed))
+        sizes = _sizes_in(self.planes, self.file_count)
         seen, swarm = (self.first_seen, self.last_seen), (self.seeders or 0, self.leechers or 0, self.scraped_at or 0)
         return Torrent(self.infohash, self.name, paths, sizes, self.v2, raw, *seen, self.heat, swarm)
 
@@ -136,7 +157,7 @@ class Catalog:
         """A hash's state, and the number of its torrent."""
         with self.env.begin(self.hashes) as txn:
             row = txn.get(infohash)
-        number, *_, state = STANDING.unpack_from(row) if row else (0, None)
+        number, *_, state = standing_in(row) if row is not None else (0, None)
         return None if state is None else State(state), number
 
     def find(self, infohash: bytes) -> Entry | None:
@@ -185,7 +206,7 @@ class Catalog:
     def _entry(self, txn: lmdb.Transaction, number: int, value: bytes | memoryview) -> Entry:
         body = _BODY.decode(value)
         rows = (txn.get(infohash, db=self.hashes) for infohash in hashes_of(body.infohash, body.v2))
-        standings = [STANDING.unpack_from(row) for row in rows if row]
+        standings = [standing_in(row) for row in rows if row]
         _, first, last, heat, *swarm, _ = standings[0]
         for _, other_first, other_last, other_heat, *other_swarm, _ in standings[1:]:
             first, last, heat = min(first, other_first), max(last, other_last), max(heat, other_heat)

@@ -22,7 +22,7 @@ import zstandard
 
 from storage.compiled import Array
 from storage.errors import Failure
-from storage.torrents.catalog import NUMBER, STANDING, Body, Catalog, Entry
+from storage.torrents.catalog import NUMBER, Body, Catalog, Entry, planes_of, standing_in
 from storage.torrents.record import State, Torrent, hashes_of
 from storage.torrents.rules import Rules
 from storage.torrents.sightings import hashes_in, joined, keys_of, rows_for
@@ -46,7 +46,7 @@ class Curator(Catalog):
 
     def __init__(self, folder: Path, rules: Rules, quota: int = 0, at_once: bool = True) -> None:
         super().__init__(folder, writable=True)
-        self.rules, self.quota, self._zstd = rules, quota, zstandard.ZstdCompressor(level=5)
+        self.rules, self.quota, self._zstd = rules, quota, zstandard.ZstdCompressor()
         deque(self.enforce() if at_once else (), 0)
 
     @contextlib.contextmanager
@@ -173,13 +173,14 @@ class Curator(Catalog):
     def _body(self, torrent: Torrent) -> bytes | None:
         if not self.rules.hashes.isdisjoint(torrent.hashes) or self.rules.refuses(torrent.name, torrent.paths):
             return None
-        packed = self._zstd.compress(msgspec.msgpack.encode((torrent.paths, torrent.sizes, torrent.raw)))
-        body = Body(torrent.infohash, torrent.v2, torrent.name, sum(torrent.sizes), len(torrent.sizes), packed)
+        packed = self._zstd.compress(msgspec.msgpack.encode((torrent.paths, torrent.raw)))
+        sizes = torrent.sizes
+        body = Body(torrent.infohash, torrent.v2, torrent.name, sum(sizes), len(sizes), packed, planes_of(sizes))
         return msgspec.msgpack.encode(body)
 
     def _number(self, txn: lmdb.Transaction, infohash: bytes) -> int:
         row = txn.get(infohash, db=self.hashes)
-        return int(STANDING.unpack_from(row)[0]) if row else 0
+        return int(standing_in(row)[0]) if row else 0
 
     def _is_hybrid(self, txn: lmdb.Transaction, number: int) -> bool:
         entry = self.read(txn, number)

@@ -16,7 +16,7 @@ from storage.torrents.record import HALF_LIFE
 MARKS = 12
 _HOURS = HALF_LIFE / 3600
 _KEY = [("id0", "<i8"), ("id1", "<i8"), ("id2", "<u4")]
-# `catalog.STANDING` reads the fields from `number` to `state`.
+# `catalog.standing_in` reads the fields from `number` to `state`.
 HASH = np.dtype(
     [
         *_KEY,

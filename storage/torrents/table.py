@@ -21,7 +21,8 @@ def get_rows(catalog: Catalog, txn: lmdb.Transaction, hashes: list[bytes]) -> Ar
 
 
 def put_rows(catalog: Catalog, txn: lmdb.Transaction, rows: Array) -> None:
-    values = np.ndarray(len(rows), f"V{HASH.itemsize - 20}", rows, 20, (HASH.itemsize,)) if len(rows) else rows
+    """As strings, the rows lose the zeros at their end: most have few marks."""
+    values = np.ndarray(len(rows), f"S{HASH.itemsize - 20}", rows, 20, (HASH.itemsize,)) if len(rows) else rows
     txn.cursor(catalog.hashes).putmulti(list(zip(hashes_in(rows), values.tolist(), strict=True)))
 
 
@@ -51,4 +52,4 @@ def all_rows(catalog: Catalog) -> Iterator[Array]:
 
 
 def _rows(pairs: list[Any]) -> Array:
-    return np.frombuffer(b"".join(map(b"".join, pairs)), HASH)
+    return np.array(list(map(b"".join, pairs)), f"S{HASH.itemsize}").view(HASH)
