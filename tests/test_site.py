@@ -14,6 +14,7 @@ from harness import run, wait_for
 from searching import BUNNY, DAY, HOSTILE, Site, store, torrent
 
 from storage.store import claim
+from web.site.tree import listing
 
 ATTRIBUTE = "{http://torznab.com/schemas/2015/feed}"
 SHOWS = [
@@ -260,3 +261,9 @@ def test_the_terminal_needs_no_site_and_obeys_a_new_rule(tmp_path):
     )
     assert "numba" not in result.stderr
     assert run("search", "--jsno").returncode == 2
+
+
+def test_the_tree_lists_folders_first_and_numbers_by_value():
+    paths = ["b 10.txt", "Disc 10/x", "B 9.txt", "disc 2/x", "a.txt"]
+    names = [node.name for node in listing(paths, [1] * 5, 0, 0, 0).nodes]
+    assert names == ["disc 2", "Disc 10", "a.txt", "B 9.txt", "b 10.txt"]

@@ -1,9 +1,11 @@
 """A torrent's files as a tree. A large one is shown a folder at a time, and a large folder a page at a time."""
 
+import re
 from typing import NamedTuple
 
 PAGE = 500  # rows
 MAX_NESTING = 12
+_NUMBER = re.compile("[0-9]{1,12}")
 
 
 class Node(NamedTuple):
@@ -21,6 +23,11 @@ class Listing(NamedTuple):
     rows: int  # of all pages
 
 
+def _natural(node: Node) -> tuple[bool, str]:
+    """Folders first, and disc 2 before disc 10."""
+    return not node.files, _NUMBER.sub(lambda number: number[0].zfill(12), node.name.casefold())
+
+
 def listing(paths: list[str], sizes: list[int], first: int, depth: int, offset: int) -> Listing:
     """Of the folder that lies `depth` levels down the path of file number `first`."""
     trail = paths[first].split("/")[:-1][:depth] if first < len(paths) else []
@@ -36,10 +43,10 @@ def listing(paths: list[str], sizes: list[int], first: int, depth: int, offset: 
             else:
                 files.append(Node(name, sizes[index], 0, index, depth, []))
         nodes = []
-        for name, inside in sorted(folders.items()):
+        for name, inside in folders.items():
             children = level(inside, cut + len(name) + 1, depth + 1, nesting - 1) if nesting else []
             nodes.append(Node(name, sum(sizes[i] for i in inside), len(inside), inside[0], depth + 1, children))
-        return nodes + sorted(files)
+        return sorted(nodes + files, key=_natural)
 
     members = [index for index, path in enumerate(paths) if path.startswith(prefix)]
     nodes = level(members, len(prefix), len(trail), MAX_NESTING if len(members) <= PAGE else 0)
