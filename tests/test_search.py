@@ -11,6 +11,7 @@ from storage.search import ranking
 from storage.search.kinds import kinds_of
 from storage.search.marks import Marker
 from storage.search.request import Search
+from storage.search.text import fold
 from storage.search.words import parse
 from storage.torrents.curator import Curator
 from storage.torrents.rules import Rules
@@ -225,3 +226,8 @@ def test_the_files_that_match_have_what_the_name_lacks():
 )
 def test_kinds(name, files, kind):
     assert kinds_of(name, list(files), list(files.values()))[-1] == kind
+
+
+@given(st.text(st.characters(max_codepoint=0x500) | st.characters(), min_size=1, max_size=8))
+def test_long_texts_fold_as_short_ones_do(text):
+    assert [fold(f"{text}/" * 60) for _ in range(2)] == [fold(f"{text}/") * 60] * 2

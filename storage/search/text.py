@@ -8,7 +8,9 @@ import functools
 import itertools
 import operator
 import re
+import sys
 import unicodedata
+from typing import Any
 
 import opencc
 
@@ -19,6 +21,7 @@ UNSPACED = (
     "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Han
 )
 BREAK = "/"  # survives folding, and keeps a phrase within one file or folder name
+SHORT = 100  # characters, for which a call to numpy is not worth it
 VERSION = f"unicode {unicodedata.unidata_version}, opencc {opencc.__version__}"
 _RUN = re.compile(f"[{UNSPACED}]+")
 # Other marks, such as the vowels of Hindi and the voicing of kana, are parts of letters.
@@ -56,9 +59,28 @@ class _Folding(dict[int, str]):
 FOLDING = _Folding({ord(BREAK): BREAK})
 
 
+@functools.cache
+def _singles() -> Any:
+    """By code point: the one that it folds to, or 0 if that is not known or not one."""
+    import numpy as np  # late, since a search in the terminal seldom needs it
+
+    return np.zeros(sys.maxunicode + 1, "<u4")
+
+
+def _translated(text: str) -> str:
+    """Outside ASCII, a table is twenty times as fast as `translate`."""
+    if len(text) > SHORT and not text.isascii():
+        codes = memoryview(text.encode("utf-32-le", "surrogatepass")).cast("I")
+        if (folded := _singles().take(codes)).all():
+            return str(folded.data, "utf-32-le")
+        for code in {codes[at] for at in (folded == 0).nonzero()[0].tolist()}:
+            _singles()[code] = ord(single) if len(single := FOLDING[code]) == 1 else 0
+    return text.translate(FOLDING)
+
+
 def fold(text: str) -> str:
     """Without case, accents, widths and traditional forms. All else but letters and digits is a space or a BREAK."""
-    return unicodedata.normalize("NFC", text.translate(FOLDING))
+    return unicodedata.normalize("NFC", _translated(text))
 
 
 def _spread(run: re.Match[str]) -> str:
