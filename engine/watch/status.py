@@ -56,7 +56,8 @@ def _host(host: HostFigures) -> str:
 
 def _funnel(now: TorrentFigures) -> str:
     stages = ", ".join(f"{now.funnel[stage]:,} {stage.name.lower().replace('_', ' ')}" for stage in STAGES)
-    return f"{stages}; {now.stored:,} in the store"
+    sent = f"{now.funnel[Funnel.LOOKUP_QUERIES]:,} lookup queries, {now.funnel[Funnel.DIALS]:,} dials"
+    return f"{stages}; {sent}; {now.stored:,} in the store"
 
 
 @contextlib.contextmanager
