@@ -231,3 +231,19 @@ def test_kinds(name, files, kind):
 @given(st.text(st.characters(max_codepoint=0x500) | st.characters(), min_size=1, max_size=8))
 def test_long_texts_fold_as_short_ones_do(text):
     assert [fold(f"{text}/" * 60) for _ in range(2)] == [fold(f"{text}/") * 60] * 2
+
+
+def test_upward_orders_equal_a_sort_whatever_the_oldest_torrents_are(tmp_path, monkeypatch):
+    monkeypatch.setattr(ranking, "OLDEST", 0.2)
+    dice, torrents = random.Random(1), corpus.block(0)[:400]
+    for each in torrents:
+        each.first_seen = dice.randrange(1, 10**9)
+    with Curator(tmp_path, Rules()) as curator:
+        curator.add(torrents)
+        finder = catch_up(curator)
+        for sort in ("date", "files"):
+            down = finder.search(Search("x264", sort=sort, limit=400))
+            for limit in (1, 7, 60):
+                up = finder.search(Search("x264", sort=sort, order="asc", limit=limit))
+                assert (up.total, up.hits) == (down.total, down.hits[::-1][:limit])
+    assert down.total > 60

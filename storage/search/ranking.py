@@ -11,6 +11,7 @@ from typing import cast
 from tantivy import Order, Query, Searcher
 
 from storage.search import queries
+from storage.search.kinds import KINDS
 from storage.search.marks import Marker
 from storage.search.queries import between, either, every, term
 from storage.search.request import Search
@@ -21,6 +22,7 @@ from storage.search.words import Clause, Words
 MANY = 5000  # matches; fewer take no time to speak of
 COMMON = 0.02  # if each word is in a larger share of all names, their order is not worth its time
 SPARE = 200
+OLDEST = 0.01  # of all torrents
 
 
 class Ranker:
@@ -42,6 +44,8 @@ class Ranker:
             match = named
         elif self.searcher.doc_freq("exact", as_written) and self._top(every([named], [match]), sort)[0]:
             match = either([match, named])  # a name may look like operators
+        if search.order == "asc" and sort in ("date", "files") and (least := self._least(match, sort, depth)):
+            return self._top(match, sort)[0], least
         if sort != "relevance":
             return self._top(match, sort, depth, search.order)[:2]
         total, best, _ = self._top(match, sort, 4 * depth)
@@ -71,6 +75,12 @@ class Ranker:
     def _has_rare_word(self, words: Words) -> bool:
         most = max(MANY, COMMON * self.searcher.num_docs)
         return any(self.searcher.doc_freq("name", word) <= most for word in spaced(words.in_order).split())
+
+    def _least(self, match: Query, sort: str, depth: int) -> list[int]:
+        """Against the index's order each match beats those before it, which is slow. The oldest give a bound first."""
+        oldest = between("tag", None, int(OLDEST * self.searcher.num_docs) * len(KINDS))
+        _, tags, bound = self._top(every([match, oldest]), sort, depth, "asc")
+        return self._top(every([match, between(sort, None, bound)]), sort, depth, "asc")[1] if tags[depth - 1 :] else []
 
     def _of_all(self, sort: str, order: str, depth: int) -> list[int]:
         """An earlier answer tells which keys can be among the first, and tantivy skips the others quickly."""
