@@ -18,6 +18,7 @@ import msgspec
 
 from engine.bench import corpus
 from storage.errors import Failure
+from storage.store import claim
 from storage.torrents.curator import Curator
 from storage.torrents.rules import Rules
 
@@ -96,6 +97,8 @@ def ingest(folder: Path, rate: int, seconds: float) -> Iterator[None]:
 @contextlib.contextmanager
 def crawl(folder: Path, seconds: float) -> Iterator[None]:
     """The crawler on its simulated network. All its processes are killed at the end."""
+    with claim(folder, simulated=True):  # or the demo would take the corpus for real torrents
+        pass
     options = f"--demo --torrents --rate 2000 --metrics off --duration {seconds}".split()
     with subprocess.Popen(command(folder, *options), stderr=subprocess.DEVNULL, start_new_session=True) as crawler:
         try:
