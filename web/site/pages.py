@@ -1,8 +1,10 @@
 """The pages."""
 
+import bisect
 import functools
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any, NamedTuple, get_args
 from urllib.parse import urlencode
 
@@ -23,7 +25,7 @@ from web.site import tree
 from web.site.rendering import render, search_of, source_of, torrent_of
 
 FILES_SHOWN, FILES_TRIED = 3, 12  # for each result
-FILES_A_PAGE = 70_000  # a torrent with more than its share of them gets a link in place of its files that match
+FILES_A_PAGE, FILES_ALONE = 20_000, 70_000  # that are looked through; the largest torrents get a link instead
 
 
 class Row(NamedTuple):
@@ -41,10 +43,13 @@ def _marked(marker: Marker, text: str) -> Markup:
 
 def _rows(found: Found) -> Iterator[Row]:
     marker = Marker(found.words)
-    unexplained = {entry.number for entry, _ in found.hits if not marker.explains(entry.name)}
+    unexplained = {entry.number: entry.file_count for entry, _ in found.hits if not marker.explains(entry.name)}
+    smallest = sorted(unexplained, key=unexplained.__getitem__)
+    budget = FILES_A_PAGE if len(smallest) > 1 else FILES_ALONE
+    opened = smallest[: bisect.bisect_right(list(accumulate(map(unexplained.__getitem__, smallest))), budget)]
     for entry, kind in found.hits:
         files, more = [], entry.number in unexplained
-        if more and entry.file_count <= FILES_A_PAGE // len(unexplained):
+        if entry.number in opened:
             paths, sizes = entry.files()
             matching = marker.files(paths, FILES_TRIED, entry.name)
             files = [(_marked(marker, paths[i]), sizes[i]) for i in matching[:FILES_SHOWN]]
