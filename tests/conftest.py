@@ -14,6 +14,15 @@ from hypothesis import settings  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+LONGEST = ("test_install.py", "test_a_hundred_sweeps", "test_cluster.py", "test_kill_9")
+
+
+def pytest_collection_modifyitems(items):
+    """Each of four workers gets a quarter of the list. Started late, a long test would keep the others waiting."""
+    groups = [[item for item in items if name in item.nodeid] for name in LONGEST]
+    count, items[:] = len(items), [item for item in items if not any(item in group for group in groups)]
+    for quarter, group in enumerate(groups):
+        items[quarter * count // 4 : quarter * count // 4] = group
 
 
 @pytest.fixture
