@@ -11,7 +11,7 @@ demo: .venv/ready
 # The first line compiles the hot loops once, not in every test process.
 test: .venv/dev-ready
 	$(BIN)/python -c "import engine.sim.demo, engine.procs.wing, storage.export, storage.torrents.listing, web.analysis"
-	$(BIN)/python -m pytest -n 6 --dist worksteal
+	$(BIN)/python -m pytest -n 4 --dist worksteal
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

@@ -18,11 +18,11 @@ LONGEST = ("test_install.py", "test_a_hundred_sweeps", "test_cluster.py", "test_
 
 
 def pytest_collection_modifyitems(items):
-    """Each of `make test`'s six workers gets a sixth of the list. A long test must not start late."""
+    """Each of four workers gets a quarter of the list. Started late, a long test would keep the others waiting."""
     groups = [[item for item in items if name in item.nodeid] for name in LONGEST]
     count, items[:] = len(items), [item for item in items if not any(item in group for group in groups)]
-    for share, group in enumerate(groups):
-        items[share * count // 6 : share * count // 6] = group
+    for quarter, group in enumerate(groups):
+        items[quarter * count // 4 : quarter * count // 4] = group
 
 
 @pytest.fixture
