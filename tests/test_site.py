@@ -230,7 +230,7 @@ def test_the_site_stays_up_while_all_else_comes_and_goes(tmp_path):
         visitor = pool.submit(visit)
         try:
             store(folder, [torrent("first")])
-            wait_for(lambda: total("first"))
+            wait_for(lambda: total("first") and not site.json()["pending"])  # only a complete index outlives its files
             (indexer,) = [child for child in psutil.Process(site.process.pid).children() if child.nice() > os.nice(0)]
             indexer.kill()
             shutil.rmtree(folder / "search")
